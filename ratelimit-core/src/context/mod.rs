@@ -1,0 +1,221 @@
+//! Who is calling, and on what.
+
+mod field;
+mod scope;
+#[cfg(feature = "serde")]
+mod serde;
+mod slot;
+mod value;
+
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use self::field::Place;
+pub(crate) use self::field::{Builtin, Field};
+pub use self::scope::Scoped;
+pub(crate) use self::slot::{Content, Slot};
+pub use self::value::{FieldValue, Value};
+
+/// The fields that limits are counted by: who is calling, and on what.
+///
+/// A context is immutable and cheap to clone. Each entry point builds one and runs its work in
+/// [`scope`](Self::scope), where every rate-limited function reads it.
+///
+/// A field that was never set is an error for a limit that needs it. One set to `None` is
+/// deliberately absent, and drops the limits on it.
+///
+/// ```
+/// # use ratelimit_core::RateContext;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() {
+/// let request = RateContext::new().user("ada").with("org", 7);
+/// let project = RateContext::new().project("acme/site");
+///
+/// let seen = request.scope(project.scope(async { RateContext::current() })).await;
+/// assert_eq!(seen.get("user").as_deref(), Some("ada"));
+/// assert_eq!(seen.get("project").as_deref(), Some("acme/site"));
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use = "a context does nothing until it is given to `scope`, `attach` or a limiter"]
+pub struct RateContext {
+    builtin: [Slot; 5],
+    /// The application's fields by name, and the text of built-in fields too long for their slots.
+    extra: Option<Arc<Extras>>,
+}
+
+type Extras = SmallVec<[(Value, Value); 2]>;
+
+impl RateContext {
+    /// A context with no fields.
+    #[inline]
+    pub const fn new() -> Self {
+        Self { builtin: [Slot::UNSET; 5], extra: None }
+    }
+
+    /// Sets the user. Pass `None` for a caller known to be anonymous.
+    #[inline]
+    pub fn user(self, user: impl FieldValue) -> Self {
+        self.with_builtin(Builtin::User, user.to_value())
+    }
+
+    /// Sets the project.
+    #[inline]
+    pub fn project(self, project: impl FieldValue) -> Self {
+        self.with_builtin(Builtin::Project, project.to_value())
+    }
+
+    /// Sets the root namespace: the tenant.
+    #[inline]
+    pub fn namespace(self, namespace: impl FieldValue) -> Self {
+        self.with_builtin(Builtin::Namespace, namespace.to_value())
+    }
+
+    /// Sets the caller's address. IPv4-mapped addresses are IPv4, and IPv6 is grouped by /64.
+    #[inline]
+    pub fn ip(self, address: impl FieldValue) -> Self {
+        self.with_builtin(Builtin::Ip, address.to_value())
+    }
+
+    /// Sets the client, which is otherwise the user, or without one the address.
+    #[inline]
+    pub fn client_id(self, client_id: impl FieldValue) -> Self {
+        self.with_builtin(Builtin::ClientId, client_id.to_value())
+    }
+
+    /// Sets any field by name, one of the above or the application's own.
+    #[inline]
+    pub fn with(mut self, field: impl AsRef<str>, value: impl FieldValue) -> Self {
+        let (field, value) = (field.as_ref(), value.to_value());
+        if let Some(builtin) = Builtin::named(field) {
+            return self.with_builtin(builtin, value);
+        }
+        self.set_extra(field.to_value(), value.into_text());
+        self
+    }
+
+    /// The text that `field` was set to, or `None` if it is unset or absent.
+    #[must_use]
+    pub fn get(&self, field: &str) -> Option<String> {
+        self.value(&Field::new(field)).text().map(Into::into)
+    }
+
+    /// What a limit on `field` counts by, which for `client_id` may come from other fields.
+    #[inline]
+    pub(crate) fn slot(&self, field: &Field) -> &Slot {
+        match &field.place {
+            Place::Builtin(builtin) => &self.builtin[self.source(*builtin) as usize],
+            Place::Extra(name) => self.extra(name).map_or(&Slot::UNSET, |value| &value.slot),
+        }
+    }
+
+    /// The whole text behind a [`slot`](Self::slot) that holds a digest.
+    #[cfg(feature = "redis")]
+    pub(crate) fn long_text(&self, field: &Field) -> Option<&str> {
+        let name = match &field.place {
+            Place::Builtin(builtin) => &self.source(*builtin).name().to_value(),
+            Place::Extra(name) => name,
+        };
+        self.extra(name)?.long.as_deref()
+    }
+
+    /// Every field that is set, by name, in order.
+    pub(crate) fn fields(&self) -> Vec<(String, Value)> {
+        let builtin = Builtin::ALL.map(|builtin| builtin.name().to_owned());
+        let extra = self.extras().filter_map(|(name, _)| name.text().map(Into::into));
+        let mut names: Vec<String> = builtin.into_iter().chain(extra).collect();
+        names.sort();
+        names.dedup();
+        let fields = names.into_iter().map(|name| {
+            let value = self.value(&Field::new(&name));
+            (name, value)
+        });
+        fields.filter(|(_, value)| value.slot.is_set()).collect()
+    }
+
+    /// This context with the fields of `top` laid over it.
+    #[inline]
+    pub(crate) fn under(&self, top: &Self) -> Self {
+        let mut merged = self.clone();
+        for (slot, top) in merged.builtin.iter_mut().zip(&top.builtin) {
+            if top.is_set() {
+                *slot = *top;
+            }
+        }
+        if merged.extra.is_none() {
+            merged.extra.clone_from(&top.extra);
+        } else {
+            top.extras().for_each(|(name, value)| merged.set_extra(name.clone(), value.clone()));
+        }
+        merged
+    }
+
+    #[inline]
+    fn source(&self, field: Builtin) -> Builtin {
+        let slot = |field| &self.builtin[field as usize];
+        if field != Builtin::ClientId || slot(field).is_set() {
+            field
+        } else if slot(Builtin::User).is_set() && !slot(Builtin::User).is_absent() {
+            Builtin::User
+        } else {
+            Builtin::Ip
+        }
+    }
+
+    fn value(&self, field: &Field) -> Value {
+        let stored = self.extra(&field.name().to_value());
+        match field.builtin().map(|builtin| self.builtin[builtin as usize]) {
+            Some(slot) if !matches!(slot.content(), Content::Digest(_)) => Value::short(slot),
+            _ => stored.cloned().unwrap_or(Value::short(Slot::UNSET)),
+        }
+    }
+
+    #[inline]
+    fn with_builtin(mut self, field: Builtin, value: Value) -> Self {
+        let value = if field == Builtin::Ip { value.into_address() } else { value.into_text() };
+        self.builtin[field as usize] = value.slot;
+        if value.long.is_some() {
+            self.set_extra(field.name().to_value(), value);
+        }
+        self
+    }
+
+    fn extras(&self) -> impl Iterator<Item = &(Value, Value)> {
+        self.extra.iter().flat_map(|extra| extra.iter())
+    }
+
+    fn extra(&self, name: &Value) -> Option<&Value> {
+        self.extras().find(|(other, _)| other.slot == name.slot).map(|(_, value)| value)
+    }
+
+    fn set_extra(&mut self, name: Value, value: Value) {
+        let extra = Arc::make_mut(self.extra.get_or_insert_default());
+        match extra.iter_mut().find(|(other, _)| other.slot == name.slot) {
+            Some((_, old)) => *old = value,
+            None => extra.push((name, value)),
+        }
+    }
+}
+
+impl Default for RateContext {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl PartialEq for RateContext {
+    fn eq(&self, other: &Self) -> bool {
+        self.fields() == other.fields()
+    }
+}
+
+impl Eq for RateContext {}
+
+impl fmt::Debug for RateContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.fields()).finish()
+    }
+}

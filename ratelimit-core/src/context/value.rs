@@ -1,0 +1,157 @@
+//! The values that fields hold.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZero;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::slot::{Content, Slot};
+
+/// Something that can be the value of a field in a [`RateContext`](crate::RateContext).
+///
+/// Values are text, compared exactly, so `7` and `"7"` are one value. An id type of your own
+/// hands over to what it wraps:
+///
+/// ```
+/// use ratelimit_core::{FieldValue, RateContext, Value};
+///
+/// struct UserId(u64);
+///
+/// impl FieldValue for UserId {
+///     fn to_value(&self) -> Value { self.0.to_value() }
+/// }
+///
+/// assert_eq!(RateContext::new().user(UserId(7)), RateContext::new().user("7"));
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the value of a rate-limit field",
+    label = "expected a string, an integer, an address, a `Uuid`, or an `Option` of one",
+    note = "implement `ratelimit_core::FieldValue` for it, or pass the id inside it"
+)]
+pub trait FieldValue {
+    /// This value in the form that a context keeps.
+    fn to_value(&self) -> Value;
+}
+
+/// The value of a field, made by [`FieldValue::to_value`].
+#[derive(Clone, PartialEq, Eq)]
+pub struct Value {
+    pub(super) slot: Slot,
+    /// The text, if the slot holds only its digest.
+    pub(super) long: Option<Arc<str>>,
+}
+
+impl Value {
+    /// Marks an address in text as a proxy's. It is part of the serialized form of a context.
+    const PROXY: &str = "proxy:";
+
+    #[inline]
+    pub(super) const fn short(slot: Slot) -> Self {
+        Self { slot, long: None }
+    }
+
+    /// The value as text, or `None` if it is absent.
+    pub(crate) fn text(&self) -> Option<Cow<'_, str>> {
+        match self.slot.content() {
+            Content::Unset | Content::Absent => None,
+            Content::Text(bytes) => Some(String::from_utf8_lossy(bytes)),
+            Content::Digest(_) => self.long.as_deref().map(Cow::Borrowed),
+            Content::Address(address) => Some(address.to_string().into()),
+            Content::Proxy(address) => Some(format!("{}{address}", Self::PROXY).into()),
+        }
+    }
+
+    /// For the `ip` field, where text that spells an address is that address.
+    #[inline]
+    pub(super) fn into_address(self) -> Self {
+        if self.slot.is_address() {
+            return self;
+        }
+        let slot = self.text().and_then(|text| match text.strip_prefix(Self::PROXY) {
+            Some(proxy) => proxy.parse().ok().map(Slot::proxy),
+            None => text.parse().ok().map(Slot::address),
+        });
+        slot.map_or(self, Self::short)
+    }
+
+    /// For every other field, where an address is its text.
+    #[inline]
+    pub(super) fn into_text(self) -> Self {
+        if self.slot.is_address() { self.text().to_value() } else { self }
+    }
+}
+
+impl fmt::Debug for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.text() {
+            Some(text) => text.fmt(f),
+            None => f.write_str("None"),
+        }
+    }
+}
+
+impl FieldValue for Value {
+    fn to_value(&self) -> Value {
+        self.clone()
+    }
+}
+
+impl FieldValue for str {
+    #[inline]
+    fn to_value(&self) -> Value {
+        match Slot::text(self) {
+            Some(slot) => Value::short(slot),
+            None => Value { slot: Slot::digest([self.as_bytes()]), long: Some(self.into()) },
+        }
+    }
+}
+
+impl<T: FieldValue> FieldValue for Option<T> {
+    fn to_value(&self) -> Value {
+        self.as_ref().map_or(Value::short(Slot::ABSENT), T::to_value)
+    }
+}
+
+impl FieldValue for IpAddr {
+    #[inline]
+    fn to_value(&self) -> Value {
+        Value::short(Slot::address(*self))
+    }
+}
+
+/// Implements the trait by converting to a type that has it.
+macro_rules! values {
+    ($this:ident => $converted:expr, for $($type:ty),+) => {$(
+        impl FieldValue for $type {
+            #[inline]
+            fn to_value(&self) -> Value {
+                let $this = self;
+                $converted.to_value()
+            }
+        }
+    )+};
+}
+
+values!(text => text[..], for String, Cow<'_, str>);
+values!(address => IpAddr::from(*address), for Ipv4Addr, Ipv6Addr, [u8; 4]);
+values!(socket => socket.ip(), for SocketAddr);
+values!(number => itoa::Buffer::new().format(*number),
+    for u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
+values!(number => number.get(), for NonZero<u32>, NonZero<u64>, NonZero<i32>, NonZero<i64>);
+#[cfg(feature = "uuid")]
+values!(id => id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()), for uuid::Uuid);
+
+macro_rules! pointers {
+    ($($pointer:ty),+) => {$(
+        impl<T: FieldValue + ?Sized> FieldValue for $pointer {
+            #[inline]
+            fn to_value(&self) -> Value {
+                T::to_value(self)
+            }
+        }
+    )+};
+}
+
+pointers!(&T, &mut T, Box<T>, Rc<T>, Arc<T>);

@@ -1,0 +1,180 @@
+//! Why a call did not run.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::context::{Builtin, Field};
+use crate::policy::Shape;
+use crate::time::whole_seconds;
+use crate::{ConfigError, LimitStatus};
+
+/// A call was not let through: it is over a limit, or the limiter could not tell.
+///
+/// ```
+/// # use ratelimit_core::{Limiter, RateContext, policy};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() {
+/// let policy = policy!(name = "export", window = "5m", per_user = 1);
+/// let (limiter, ada) = (Limiter::memory(), RateContext::new().user("ada"));
+///
+/// limiter.check(&policy, &ada).await.unwrap();
+/// let error = limiter.check(&policy, &ada).await.unwrap_err();
+///
+/// assert!(error.is_limited());
+/// assert_eq!(error.to_string(), "rate limit `export` exceeded (user:sliding:5m): retry in 300s");
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Error(Arc<Inner>);
+
+struct Inner {
+    shape: Option<Arc<Shape>>,
+    cause: Cause,
+    is_handled: AtomicBool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Cause {
+    /// Holds the exceeded limits, and at least one.
+    Limited {
+        limits: Vec<LimitStatus>,
+        is_degraded: bool,
+    },
+    Unavailable(Arc<str>),
+    MissingField(Field),
+    /// Says which number, and what is wrong with it.
+    InvalidNumber(String),
+    Config(ConfigError),
+}
+
+impl Error {
+    pub(crate) fn new(shape: &Arc<Shape>, cause: Cause) -> Self {
+        Self(Arc::new(Inner { shape: Some(Arc::clone(shape)), cause, is_handled: false.into() }))
+    }
+
+    /// Whether the call is over a limit. At the edge this is a 429.
+    #[must_use]
+    pub fn is_limited(&self) -> bool {
+        matches!(self.0.cause, Cause::Limited { .. })
+    }
+
+    /// Whether the store could not decide, and the failure mode is `deny`. At the edge this is a 503.
+    #[must_use]
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self.0.cause, Cause::Unavailable(_))
+    }
+
+    /// Whether a limit needs a field that was never set. At the edge this is a 500.
+    #[must_use]
+    pub fn is_missing_context(&self) -> bool {
+        matches!(self.0.cause, Cause::MissingField(_))
+    }
+
+    /// Whether the call was refused without the store's answer.
+    #[must_use]
+    pub fn is_degraded(&self) -> bool {
+        matches!(self.0.cause, Cause::Limited { is_degraded: true, .. } | Cause::Unavailable(_))
+    }
+
+    /// The shortest wait after which the call fits every limit.
+    ///
+    /// For a `concurrent` limit it is a hint of one second. It is `None` if the call can never
+    /// fit, or was refused for another reason than a limit.
+    #[must_use]
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.tightest()?.wait()
+    }
+
+    /// The name of the policy, unless the limiter itself is misconfigured.
+    #[must_use]
+    pub fn policy(&self) -> Option<&str> {
+        self.0.shape.as_ref().map(|shape| &*shape.name)
+    }
+
+    /// The limits that the call is over.
+    #[must_use]
+    pub fn exceeded(&self) -> &[LimitStatus] {
+        match &self.0.cause {
+            Cause::Limited { limits, .. } => limits,
+            _ => &[],
+        }
+    }
+
+    /// Says that the application has dealt with this refusal, and gives the same error back.
+    ///
+    /// The entry point then does not take a later internal error of this request for the refusal.
+    #[expect(
+        clippy::must_use_candidate,
+        clippy::return_self_not_must_use,
+        reason = "called for its effect"
+    )]
+    pub fn handled(&self) -> Self {
+        self.0.is_handled.store(true, Relaxed);
+        self.clone()
+    }
+
+    pub(crate) fn is_handled(&self) -> bool {
+        self.0.is_handled.load(Relaxed)
+    }
+
+    /// The exceeded limit that holds the call up longest.
+    pub(crate) fn tightest(&self) -> Option<&LimitStatus> {
+        self.exceeded().iter().max_by_key(|limit| limit.delay())
+    }
+}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Self(Arc::new(Inner { shape: None, cause: Cause::Config(error), is_handled: false.into() }))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let policy = self.policy().unwrap_or_default();
+        match &self.0.cause {
+            Cause::Limited { limits, .. } => {
+                let ids: Vec<_> = limits.iter().map(LimitStatus::id).collect();
+                write!(f, "rate limit `{policy}` exceeded ({}): ", ids.join(", "))?;
+                match self.retry_after() {
+                    Some(wait) => write!(f, "retry in {}s", whole_seconds(wait)),
+                    None => f.write_str("the call costs more than the limit ever allows"),
+                }
+            }
+            Cause::Unavailable(why) => write!(f, "rate limit `{policy}` cannot be checked: {why}"),
+            Cause::MissingField(field) => {
+                let name = field.name();
+                write!(
+                    f,
+                    "rate limit `{policy}` needs the field `{name}`, which is not in the context: "
+                )?;
+                f.write_str(match field.builtin() {
+                    Some(Builtin::ClientId) => "set `user` or `ip`",
+                    _ => "set it",
+                })?;
+                f.write_str(
+                    " with `RateContext` at the entry point, or to `None` if the caller has none, \
+                     and start tasks with `ratelimit_core::spawn`, since `tokio::spawn` loses the context",
+                )?;
+                if matches!(field.builtin(), Some(Builtin::ClientId | Builtin::Ip)) {
+                    f.write_str("; axum gives the address only when served with `into_make_service_with_connect_info`")?;
+                }
+                Ok(())
+            }
+            Cause::InvalidNumber(problem) => {
+                write!(f, "rate limit `{policy}` is invalid: {problem}")
+            }
+            Cause::Config(error) => error.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Error").field(&format_args!("{self}")).finish()
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,88 @@
+//! Exact rate limits on functions, routes and tenants, in memory or in Redis.
+//!
+//! ```
+//! use ratelimit_core::{Error, Limiter, RateContext, rate_limited};
+//!
+//! #[rate_limited(window = "5m", per_project = 10, per_client_id = 1)]
+//! async fn export_project() -> Result<&'static str, Error> {
+//!     Ok("archive.tar")
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Error> {
+//! Limiter::memory().install()?;
+//!
+//! let ada = RateContext::new().user("ada").project("acme/site");
+//! assert!(ada.clone().scope(export_project()).await.is_ok());
+//! assert!(ada.scope(export_project()).await.unwrap_err().is_limited());
+//! # Ok(()) }
+//! ```
+
+mod algorithm;
+mod clock;
+mod config_error;
+mod context;
+mod env;
+mod error;
+mod health;
+mod housekeeping;
+mod limiter;
+mod policy;
+mod status;
+mod store;
+mod sync;
+mod telemetry;
+mod time;
+
+mod grammar {
+    ratelimit_macros::grammar!();
+}
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+/// Makes a [`Policy`] from the options of [`rate_limited`], of which `name` is required.
+///
+/// With constant numbers it can fill a `static`. Elsewhere they may be any expressions.
+///
+/// ```
+/// use ratelimit_core::{Policy, policy};
+///
+/// static LOGIN: Policy = policy!(name = "login", window = "1m", per_ip = 10);
+///
+/// fn budget(runs_per_hour: Option<u32>) -> Policy {
+///     policy!(name = "runs", per(org) = bucket(runs_per_hour, "1h"))
+/// }
+///
+/// assert!(budget(Some(2)).limit_ids().eq(["org:bucket:1h"]));
+/// ```
+pub use ratelimit_macros::policy;
+/// Limits how often an async function's body starts, by the fields of the [`RateContext`] in scope.
+///
+/// The function must return a `Result` whose error is `From<`[`Error`]`>`. A call is charged to
+/// every limit or to none, and a denied call's body does not start. The options are listed in
+/// `docs/attribute.md`.
+///
+/// ```
+/// use ratelimit_core::{Error, rate_limited};
+///
+/// #[rate_limited(window = "5m", per_project = 10, per_client_id = 5, context(project = path))]
+/// async fn export_project(path: &str) -> Result<Vec<u8>, Error> {
+///     Ok(path.into())
+/// }
+/// ```
+pub use ratelimit_macros::rate_limited;
+
+pub use crate::clock::ManualClock;
+pub use crate::config_error::ConfigError;
+pub use crate::context::{FieldValue, RateContext, Scoped, Value};
+pub use crate::error::Error;
+pub use crate::health::Health;
+pub use crate::limiter::{
+    InContext, InCurrentContext, Limiter, LimiterBuilder, Permit, for_context, spawn,
+};
+pub use crate::policy::{Allowance, Count, Integer, Limit, OnStoreFailure, Policy, PolicyBuilder};
+pub use crate::status::{LimitStatus, Usage};
+#[cfg(feature = "redis")]
+pub use crate::store::redis::Topology;

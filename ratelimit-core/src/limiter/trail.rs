@@ -1,0 +1,107 @@
+//! What the limiter decided during one request, for its entry point to answer with.
+
+use std::sync::{Arc, Mutex};
+
+use crate::policy::Terms;
+use crate::sync::lock;
+use crate::{Count, Error, LimitStatus};
+
+/// More limits than this in one request are left out of its headers.
+const MAX_LIMITS: usize = 32;
+
+tokio::task_local! {
+    static TRAIL: Trail;
+}
+
+/// The decisions made while it is in scope. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Trail(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    record: Mutex<Record>,
+    /// The trail of what encloses this one, such as a GraphQL field's request. It is told everything too.
+    outer: Option<Trail>,
+}
+
+#[derive(Debug, Default)]
+struct Record {
+    limits: Vec<Seen>,
+    /// Set while the last enforced decision is a refusal.
+    refusal: Option<Error>,
+}
+
+/// The latest that a request has seen of one limit.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    pub(crate) status: LimitStatus,
+    /// Whether it counts errors. What remains of it would tell a guesser how many guesses are safe.
+    pub(crate) is_secret: bool,
+}
+
+impl Trail {
+    /// A new trail, inside the one in scope if there is one.
+    pub(crate) fn nested() -> Self {
+        Self(Arc::new(Shared { record: Mutex::default(), outer: Self::current() }))
+    }
+
+    pub(crate) fn current() -> Option<Self> {
+        TRAIL.try_with(Self::clone).ok()
+    }
+
+    pub(crate) fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
+        TRAIL.sync_scope(self.clone(), work)
+    }
+
+    /// The refusal that was the last decision, unless the application has said that it handled it.
+    pub(crate) fn refusal(&self) -> Option<Error> {
+        lock(&self.0.record).refusal.clone().filter(|error| !error.is_handled())
+    }
+
+    pub(crate) fn limits(&self) -> Vec<Seen> {
+        lock(&self.0.record).limits.clone()
+    }
+
+    #[inline]
+    pub(super) fn admitted(terms: &Terms, statuses: impl FnOnce() -> Vec<LimitStatus>) {
+        Self::update(terms, statuses, |refusal| *refusal = None);
+    }
+
+    pub(super) fn settled(terms: &Terms, statuses: impl FnOnce() -> Vec<LimitStatus>) {
+        Self::update(terms, statuses, |_| {});
+    }
+
+    pub(super) fn refused(terms: &Terms, error: &Error) {
+        Self::update(terms, || error.exceeded().to_vec(), |refusal| *refusal = Some(error.clone()));
+    }
+
+    #[inline]
+    fn update(
+        terms: &Terms,
+        statuses: impl FnOnce() -> Vec<LimitStatus>,
+        set_refusal: impl Fn(&mut Option<Error>),
+    ) {
+        // Outside a request there is no trail, and nobody to tell.
+        let _ = TRAIL.try_with(|trail| {
+            let (statuses, is_secret) = (statuses(), terms.count == Some(Count::Errors));
+            for trail in std::iter::successors(Some(trail), |trail| trail.0.outer.as_ref()) {
+                let mut record = lock(&trail.0.record);
+                set_refusal(&mut record.refusal);
+                for status in &statuses {
+                    record.note(Seen { status: status.clone(), is_secret });
+                }
+            }
+        });
+    }
+}
+
+impl Record {
+    fn note(&mut self, seen: Seen) {
+        let identity = |seen: &Seen| seen.status.shape.identities[seen.status.index];
+        match self.limits.iter().position(|other| identity(other) == identity(&seen)) {
+            Some(at) => self.limits[at] = seen,
+            None if self.limits.len() < MAX_LIMITS => self.limits.push(seen),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Makes a policy from configuration, with the checks that the macros make at compile time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Count, Integer, Limit, OnStoreFailure, Policy, Rule, Shape, Source, Terms, padded};
+use crate::ConfigError;
+use crate::context::Field;
+use crate::grammar::{MAX_LIMITS, MAX_MILLIS, MAX_NUMBER, check_name};
+use crate::time::{MILLISECOND, micros};
+
+/// Builds a [`Policy`] at run time. Its methods match the options of [`policy!`](crate::policy).
+///
+/// ```
+/// use std::time::Duration;
+/// use ratelimit_core::{Limit, Policy};
+///
+/// let hour = Duration::from_secs(3600);
+/// let policy = Policy::builder("export")
+///     .per(["user"], Limit::sliding(10, hour))
+///     .per(["org"], Limit::bucket(2, hour).burst(48))
+///     .build()?;
+///
+/// assert!(policy.limit_ids().eq(["user:sliding:1h", "org:bucket:1h"]));
+/// # Ok::<(), ratelimit_core::ConfigError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PolicyBuilder {
+    name: String,
+    limits: Vec<(Vec<String>, Limit)>,
+    partition: Option<String>,
+    terms: Terms,
+}
+
+impl PolicyBuilder {
+    pub(super) fn new(name: String) -> Self {
+        Self { name, limits: Vec::new(), partition: None, terms: Terms::new() }
+    }
+
+    /// Adds a limit with one budget for each combination of the values of `fields`.
+    pub fn per(mut self, fields: impl IntoIterator<Item: Into<String>>, limit: Limit) -> Self {
+        self.limits.push((fields.into_iter().map(Into::into).collect(), limit));
+        self
+    }
+
+    /// Adds a limit with one budget for all callers.
+    pub fn global(self, limit: Limit) -> Self {
+        self.per(None::<String>, limit)
+    }
+
+    /// Sets the weight of each call, which is otherwise 1.
+    pub fn cost(self, cost: impl Integer) -> Self {
+        Self { terms: self.terms.cost(cost.to_number()), ..self }
+    }
+
+    /// Keeps the charge of only the calls that fail, or only those that succeed.
+    pub fn count(self, count: Count) -> Self {
+        Self { terms: self.terms.count(count), ..self }
+    }
+
+    /// Lets a call sleep this long for a free slot before it is denied.
+    pub fn wait(self, longest: Duration) -> Self {
+        Self { terms: Terms { wait: micros(longest), ..self.terms }, ..self }
+    }
+
+    /// Charges and reports as if enforced, but never denies.
+    pub fn shadow(self) -> Self {
+        Self { terms: self.terms.shadow(), ..self }
+    }
+
+    /// Overrides the limiter's setting for this policy.
+    pub fn on_store_failure(self, mode: OnStoreFailure) -> Self {
+        Self { terms: self.terms.on_store_failure(mode), ..self }
+    }
+
+    /// Spreads the policy over a Redis Cluster by `field`, which every limit must name.
+    pub fn partition_by(self, field: impl Into<String>) -> Self {
+        Self { partition: Some(field.into()), ..self }
+    }
+
+    /// Checks the settings and makes the policy.
+    ///
+    /// # Errors
+    ///
+    /// If a name, window or number is invalid, there are no limits or more than 16, two limits
+    /// have one id, or a limit does not name the field of `partition_by`.
+    pub fn build(self) -> Result<Policy, ConfigError> {
+        let rules = self
+            .rules()
+            .map_err(|problem| ConfigError::new(&format!("policy {:?}", self.name), problem))?;
+        let numbers: Vec<_> = self.limits.iter().map(|(_, limit)| limit.numbers).collect();
+        let shape =
+            Shape::new(&self.name, true, rules.into(), self.partition.as_deref().map(Field::new));
+        Ok(Policy {
+            source: Source::Builder(Arc::new(shape)),
+            numbers: padded(&numbers),
+            terms: self.terms,
+        })
+    }
+
+    fn rules(&self) -> Result<Vec<Rule>, String> {
+        check_name(&self.name)?;
+        if !(1..=MAX_LIMITS).contains(&self.limits.len()) {
+            return Err(format!("it has {} limits: give it 1 to {MAX_LIMITS}", self.limits.len()));
+        }
+        if self.terms.cost.up_to(MAX_NUMBER).is_none() {
+            return Err(format!("its cost is out of range: use 0 to {MAX_NUMBER}"));
+        }
+        if self.terms.wait > MAX_MILLIS * MILLISECOND {
+            return Err("its wait is out of range: use at most 366d".into());
+        }
+        let mut rules: Vec<Rule> = Vec::new();
+        for (fields, limit) in &self.limits {
+            let rule = limit.rule(fields)?;
+            if rules.iter().any(|earlier| earlier.id == rule.id) {
+                return Err(format!("two limits have the id `{}`: remove one", rule.id));
+            }
+            if let Some(partition) = self.partition.as_ref().filter(|field| !fields.contains(field))
+            {
+                return Err(format!(
+                    "it is partitioned by {partition:?}, so `{}` must name that field",
+                    rule.id
+                ));
+            }
+            rules.push(rule);
+        }
+        Ok(rules)
+    }
+}

@@ -1,0 +1,108 @@
+//! What the macros expand to. Nothing here is stable: the two crates are released together.
+
+pub use crate::limiter::admit;
+use crate::policy::Call;
+pub use crate::policy::{Kind, Name, Number, Numbers, Template, Terms};
+use crate::{Allowance, Error, Integer, Permit};
+pub use crate::{Count, OnStoreFailure, Policy, RateContext};
+
+#[inline]
+#[must_use]
+pub const fn policy(template: &'static Template, numbers: &[Numbers], terms: Terms) -> Policy {
+    Policy::from_template(template, numbers, terms)
+}
+
+#[inline]
+pub fn call<'a>(
+    template: &'static Template,
+    owner: &'static str,
+    numbers: &'a [Numbers],
+    terms: Terms,
+) -> Call<'a> {
+    Call { shape: template.shape(owner), numbers, terms }
+}
+
+#[inline]
+pub fn terms_of(policy: &Policy) -> Terms {
+    policy.call().terms
+}
+
+#[inline]
+#[must_use]
+pub fn call_of(policy: &Policy, terms: Terms) -> Call<'_> {
+    Call { terms, ..policy.call() }
+}
+
+/// Only checks the type, so that the cast after it cannot take a float or a `bool`.
+#[inline]
+pub const fn integer<T: Integer>(value: T) -> T {
+    value
+}
+
+/// Lets a constant expression treat an integer and an `Option` of one alike, by its two `optional` methods.
+#[derive(Debug)]
+pub struct Either<T>(T);
+
+#[inline]
+pub const fn allowance<T: Allowance>(value: T) -> Either<T> {
+    Either(value)
+}
+
+impl<T: Integer> Either<T> {
+    #[inline]
+    pub const fn optional(self) -> Option<T> {
+        Some(self.0)
+    }
+}
+
+impl<T: Integer> Either<Option<T>> {
+    #[inline]
+    pub const fn optional(self) -> Option<T> {
+        self.0
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a rate-limited function must return a `Result` whose error can hold a denial, and `{Self}` is not one",
+    label = "expected `Result<T, E>` where `E: From<ratelimit_core::Error>`",
+    note = "implement `From<ratelimit_core::Error>` for the error type, or return `anyhow::Result`"
+)]
+pub trait Refusable {
+    fn refusal(error: Error) -> Self;
+    fn is_success(&self) -> bool;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<Error>> Refusable for Result<T, E> {
+    #[inline]
+    fn refusal(error: Error) -> Self {
+        Err(error.into())
+    }
+
+    #[inline]
+    fn is_success(&self) -> bool {
+        self.is_ok()
+    }
+}
+
+#[inline]
+#[must_use]
+pub fn refuse<R: Refusable>(error: Error) -> R {
+    R::refusal(error)
+}
+
+/// Gives the user's closure the type of its argument.
+#[inline]
+pub fn true_cost<R, C: Integer>(result: &R, settle: impl FnOnce(&R) -> C) -> Number {
+    settle(result).to_number()
+}
+
+#[inline]
+pub fn settle(permit: Permit, cost: Number) -> impl Future<Output = ()> + Send {
+    permit.close(Some(cost)).arrival()
+}
+
+#[inline]
+pub fn finish(permit: Permit, is_success: bool) -> impl Future<Output = ()> + Send {
+    permit.close_with_outcome(is_success).arrival()
+}

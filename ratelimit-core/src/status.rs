@@ -1,0 +1,128 @@
+//! Where a caller stands with each limit.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::policy::{Kind, Shape};
+use crate::time::Micros;
+
+/// Where one caller stands with one limit.
+#[derive(Clone)]
+pub struct LimitStatus {
+    pub(crate) shape: Arc<Shape>,
+    pub(crate) index: usize,
+    pub(crate) number: u64,
+    pub(crate) capacity: u64,
+    pub(crate) used: u64,
+    pub(crate) wait: Option<Micros>,
+    pub(crate) refill: Micros,
+}
+
+impl LimitStatus {
+    /// The limit's fields, algorithm and window, such as `project:sliding:5m`.
+    #[must_use]
+    pub fn id(&self) -> &str {
+        &self.shape.rules[self.index].id
+    }
+
+    /// The fields that the limit is counted by, in order of name. A global limit has none.
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        self.shape.rules[self.index].fields.iter().map(crate::context::Field::name)
+    }
+
+    /// The limit's number: how much it allows in a window, or at once.
+    #[must_use]
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// What [`remaining`](Self::remaining) is when nothing is used: a bucket's burst, or the number.
+    #[must_use]
+    pub fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    /// The limit's window. A `concurrent` limit has none.
+    #[must_use]
+    pub fn window(&self) -> Option<Duration> {
+        let rule = &self.shape.rules[self.index];
+        (rule.kind != Kind::Concurrent).then(|| Duration::from_micros(rule.window))
+    }
+
+    /// How much is left.
+    #[must_use]
+    pub fn remaining(&self) -> u64 {
+        self.capacity.saturating_sub(self.used)
+    }
+
+    /// How long until the call fits this limit: zero if it does, and `None` if it never will.
+    #[must_use]
+    pub fn wait(&self) -> Option<Duration> {
+        self.wait.map(Duration::from_micros)
+    }
+
+    /// How long until some of what is used comes back, or zero if nothing is used.
+    #[must_use]
+    pub fn refill(&self) -> Duration {
+        Duration::from_micros(self.refill)
+    }
+
+    /// Whether the call does not fit this limit now.
+    #[must_use]
+    pub fn is_exceeded(&self) -> bool {
+        self.wait != Some(0)
+    }
+
+    /// Orders limits by how long they hold a call up.
+    pub(crate) fn delay(&self) -> Micros {
+        self.wait.unwrap_or(Micros::MAX)
+    }
+}
+
+impl fmt::Debug for LimitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LimitStatus")
+            .field("id", &self.id())
+            .field("number", &self.number)
+            .field("remaining", &self.remaining())
+            .field("wait", &self.wait())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Where one caller stands with a policy, from [`Limiter::peek`](crate::Limiter::peek).
+#[derive(Clone, Debug)]
+pub struct Usage {
+    pub(crate) limits: Vec<LimitStatus>,
+    pub(crate) is_degraded: bool,
+}
+
+impl Usage {
+    /// The limits that apply, in the policy's order. Unlimited ones, and those on absent fields, do not.
+    #[must_use]
+    pub fn limits(&self) -> &[LimitStatus] {
+        &self.limits
+    }
+
+    /// The least that any limit has left, or `None` if no limit applies.
+    #[must_use]
+    pub fn remaining(&self) -> Option<u64> {
+        self.limits.iter().map(LimitStatus::remaining).min()
+    }
+
+    /// How long until a call fits every limit: zero if it does, and `None` if it never will.
+    #[must_use]
+    pub fn wait(&self) -> Option<Duration> {
+        self.limits
+            .iter()
+            .max_by_key(|limit| limit.delay())
+            .map_or(Some(Duration::ZERO), LimitStatus::wait)
+    }
+
+    /// Whether the store did not answer, so that this is only what this process has seen.
+    #[must_use]
+    pub fn is_degraded(&self) -> bool {
+        self.is_degraded
+    }
+}

@@ -1,0 +1,120 @@
+//! One connection to one server.
+//!
+//! The socket is opened here, not by the `redis` crate, because that gives us the future that
+//! drives it. Its end tells of a closed connection at once, before a call is lost to finding out.
+
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, ConnectionAddr, RedisConnectionInfo, RedisError, RedisResult, Value,
+};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+use super::Settings;
+use super::runtime::Task;
+use super::wire::Batch;
+
+pub(crate) struct Connection {
+    pub(crate) commands: MultiplexedConnection,
+    driver: Task,
+}
+
+impl Connection {
+    /// Connects and logs in. It has no timeouts: the caller owns the deadline.
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+    pub(super) async fn open(
+        address: &ConnectionAddr,
+        login: &RedisConnectionInfo,
+        settings: &Settings,
+    ) -> RedisResult<Self> {
+        match address {
+            ConnectionAddr::Tcp(host, port) => Self::over(tcp(host, *port).await?, login).await,
+            #[cfg(feature = "tls")]
+            ConnectionAddr::TcpTls { host, port, .. } => {
+                let connector = settings.tls.as_ref().ok_or_else(unsupported)?;
+                let name = host.clone().try_into().map_err(std::io::Error::other)?;
+                Self::over(connector.connect(name, tcp(host, *port).await?).await?, login).await
+            }
+            #[cfg(unix)]
+            ConnectionAddr::Unix(path) => {
+                Self::over(tokio::net::UnixStream::connect(path).await?, login).await
+            }
+            _ => Err(unsupported()),
+        }
+    }
+
+    /// Ends when the connection does.
+    pub(super) async fn closed(&mut self) {
+        if !self.driver.0.is_finished() {
+            drop((&mut self.driver.0).await);
+        }
+    }
+
+    async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        login: &RedisConnectionInfo,
+    ) -> RedisResult<Self> {
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let login = login.clone().set_skip_set_lib_name();
+        let (commands, driver) =
+            MultiplexedConnection::new_with_config(&login, stream, config).await?;
+        Ok(Self { commands, driver: Task(tokio::spawn(driver)) })
+    }
+}
+
+/// Runs the script. A server that lacks it has run nothing, so that alone is sent again.
+///
+/// With `asking`, a cluster node serves a slot that it is still importing.
+pub(super) async fn run(
+    commands: &mut MultiplexedConnection,
+    batch: &Batch<'_>,
+    asking: bool,
+) -> RedisResult<Vec<u8>> {
+    let mut reply = send(commands, batch.command(false), asking).await;
+    if reply.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
+        reply = send(commands, batch.command(true), asking).await;
+    }
+    Ok(redis::from_redis_value(reply?)?)
+}
+
+async fn send(
+    commands: &mut MultiplexedConnection,
+    command: redis::Cmd,
+    asking: bool,
+) -> RedisResult<Value> {
+    let reply = if asking {
+        let mut pipeline = redis::pipe();
+        pipeline.cmd("ASKING").add_command(command);
+        commands.send_packed_commands(&pipeline, 0, 2).await?.pop().unwrap_or(Value::Nil)
+    } else {
+        commands.send_packed_command(&command).await?
+    };
+    reply.extract_error()
+}
+
+/// Another server of the same deployment as `known`, reached the same way. An empty host is `known`'s.
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+pub(super) fn sibling(known: &ConnectionAddr, new_host: &str, new_port: u16) -> ConnectionAddr {
+    let mut address = known.clone();
+    match &mut address {
+        ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+            if !new_host.is_empty() {
+                new_host.trim_matches(['[', ']']).clone_into(host);
+            }
+            *port = new_port;
+            address
+        }
+        _ => ConnectionAddr::Tcp(new_host.into(), new_port),
+    }
+}
+
+async fn tcp(host: &str, port: u16) -> std::io::Result<TcpStream> {
+    let stream = TcpStream::connect((host, port)).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+fn unsupported() -> RedisError {
+    (redis::ErrorKind::InvalidClientConfig, "this kind of address is not supported here").into()
+}

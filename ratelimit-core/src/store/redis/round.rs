@@ -1,0 +1,152 @@
+//! Sends the calls that are waiting, in one script call for each cluster slot, and hands out the replies.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::join_all;
+use redis::RedisError;
+use redis::aio::MultiplexedConnection;
+use tokio::sync::oneshot;
+
+use super::connection::{self, Connection};
+use super::node::Link;
+use super::wire::{Batch, Reply, Request};
+use crate::store::Failure;
+use crate::telemetry;
+
+#[derive(Debug)]
+pub(super) struct Job {
+    pub(super) request: Arc<Request>,
+    pub(super) route: Route,
+    pub(super) answer: oneshot::Sender<Answer>,
+}
+
+/// How a request travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Route {
+    Batched,
+    /// In a script call of its own, where no other request's keys can get it refused.
+    Alone,
+    /// Alone, to a cluster node that is importing its slot.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    Asking,
+}
+
+pub(super) type Answer = Result<Reply, Miss>;
+
+/// Why a request has no reply.
+#[derive(Clone, Debug)]
+pub(super) enum Miss {
+    /// It may have run, so it must not be sent again.
+    Failed(Failure),
+    /// It did not run, and belongs at this node.
+    #[cfg(feature = "cluster")]
+    Redirected(redis::ConnectionAddr, Route),
+    /// It did not run, because its slot is being moved and only some of its keys have gone.
+    #[cfg(feature = "cluster")]
+    TryAgain,
+}
+
+/// What a round found wrong with the server.
+pub(super) enum Setback {
+    Disconnected,
+    Silent,
+    Refused(String),
+}
+
+pub(super) struct Round<'a> {
+    link: &'a Link,
+    commands: MultiplexedConnection,
+}
+
+impl<'a> Round<'a> {
+    pub(super) fn new(link: &'a Link, connection: &Connection) -> Self {
+        Self { link, commands: connection.commands.clone() }
+    }
+
+    pub(super) async fn send(self, mut jobs: Vec<Job>) -> Result<(), Setback> {
+        // A call that has ended before it is sent is not charged.
+        jobs.retain(|job| !job.answer.is_closed());
+        let mut batches: Vec<Vec<Job>> = Vec::new();
+        for job in jobs {
+            let shares = |other: &Job| {
+                (job.route, other.route) == (Route::Batched, Route::Batched)
+                    && job.request.keys.slot == other.request.keys.slot
+            };
+            match batches.iter_mut().find(|batch| shares(&batch[0])) {
+                Some(batch) => batch.push(job),
+                None => batches.push(vec![job]),
+            }
+        }
+        join_all(batches.into_iter().map(|jobs| self.send_batch(jobs))).await.into_iter().collect()
+    }
+
+    async fn send_batch(&self, jobs: Vec<Job>) -> Result<(), Setback> {
+        let settings = &self.link.settings;
+        let now = settings.client_time.then(|| settings.clock.wall());
+        let batch = Batch::new(jobs.iter().map(|job| &*job.request), now);
+        let expected: usize = jobs.iter().map(|job| job.request.reply_size()).sum();
+        let mut commands = self.commands.clone();
+        let sent_at = Instant::now();
+        // The clock starts here, so that time spent in our own queue is never blamed on Redis.
+        let running = connection::run(&mut commands, &batch, jobs[0].route == Route::Asking);
+        let (miss, outcome) = match tokio::time::timeout(settings.timeout, running).await {
+            Ok(Ok(reply)) if reply.len() == expected => {
+                telemetry::time_store(sent_at.elapsed());
+                let (batch, mut offset) = (Arc::new(reply), 0);
+                for job in jobs {
+                    drop(job.answer.send(Ok(Reply { batch: Arc::clone(&batch), offset })));
+                    offset += job.request.reply_size();
+                }
+                return Ok(());
+            }
+            Ok(Ok(_)) => self.refused("the reply is not the script's".into()),
+            Ok(Err(error)) => self.explain(&error),
+            Err(_) => self.failed("timeout", &settings.silence(), Setback::Silent),
+        };
+        for job in jobs {
+            drop(job.answer.send(Err(miss.clone())));
+        }
+        outcome
+    }
+
+    fn explain(&self, error: &RedisError) -> (Miss, Result<(), Setback>) {
+        let is_cluster = self.link.settings.topology.is_cluster();
+        match error.code() {
+            None => self.failed("connection", &error.to_string(), Setback::Disconnected),
+            Some("MOVED" | "ASK") if !is_cluster => {
+                self.refused("this is a Redis Cluster: set the topology to `cluster`".into())
+            }
+            #[cfg(feature = "cluster")]
+            Some("TRYAGAIN") => (Miss::TryAgain, Ok(())),
+            #[cfg(feature = "cluster")]
+            Some(code @ ("MOVED" | "ASK")) => {
+                let target =
+                    error.redirect_node().and_then(|(target, _slot)| target.rsplit_once(':'));
+                let Some((host, Ok(port))) = target.map(|(host, port)| (host, port.parse())) else {
+                    return self.refused(error.to_string());
+                };
+                let route = if code == "ASK" { Route::Asking } else { Route::Batched };
+                (
+                    Miss::Redirected(connection::sibling(&self.link.address, host, port), route),
+                    Ok(()),
+                )
+            }
+            Some(code) => self.refused(format!("{code} {}", error.detail().unwrap_or_default())),
+        }
+    }
+
+    fn refused(&self, cause: String) -> (Miss, Result<(), Setback>) {
+        self.failed("refused", &cause.clone(), Setback::Refused(cause))
+    }
+
+    fn failed(
+        &self,
+        kind: &'static str,
+        cause: &str,
+        setback: Setback,
+    ) -> (Miss, Result<(), Setback>) {
+        telemetry::count_store_error(kind);
+        (Miss::Failed(self.link.breaker.describe(cause)), Err(setback))
+    }
+}

@@ -1,0 +1,82 @@
+//! Time as the stores count it.
+
+use std::time::{Duration, SystemTime};
+
+use crate::grammar::UNITS;
+
+/// A span of time, or an instant since the Unix epoch, in microseconds.
+pub(crate) type Micros = u64;
+
+pub(crate) const MILLISECOND: Micros = 1_000;
+pub(crate) const SECOND: Micros = 1_000_000;
+
+pub(crate) fn micros(duration: Duration) -> Micros {
+    duration.as_micros().try_into().unwrap_or(Micros::MAX)
+}
+
+pub(crate) fn since_epoch(time: SystemTime) -> Micros {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, micros)
+}
+
+/// The one spelling of a window that ids and keys use, such as `1h30m`.
+pub(crate) fn spell(window: Micros) -> String {
+    let mut text = String::new();
+    spell_into(&mut text, window);
+    text
+}
+
+pub(crate) fn spell_into(text: &mut String, window: Micros) {
+    let mut rest = window / MILLISECOND;
+    for (unit, length) in UNITS {
+        if rest >= length {
+            text.extend([itoa::Buffer::new().format(rest / length), unit]);
+            rest %= length;
+        }
+    }
+}
+
+/// Whole seconds, rounded up so that whoever waits that long is not early.
+pub(crate) fn whole_seconds(duration: Duration) -> u64 {
+    micros(duration).div_ceil(SECOND)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::grammar::{MAX_MILLIS, parse_millis};
+
+    #[test]
+    fn every_window_reads_back_from_its_spelling() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let longest = (MAX_MILLIS >> rng.u32(..35)).max(1);
+            let millis = rng.u64(1..=longest);
+            assert_eq!(parse_millis(&spell(millis * MILLISECOND)), Ok(millis));
+        }
+    }
+
+    #[test]
+    fn any_text_is_a_duration_in_range_or_an_error_that_quotes_it() {
+        let pieces =
+            ["0", "1", "99999999999999999999", "ms", "s", "m", "h", "d", " ", "-", ".", "é"];
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let text: String =
+                (0..rng.usize(..6)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+            match parse_millis(&text) {
+                Ok(millis) => assert!((1..=MAX_MILLIS).contains(&millis), "{text}"),
+                Err(message) => assert!(message.starts_with(&format!("{text:?}")), "{message}"),
+            }
+        }
+    }
+
+    #[test]
+    fn units_combine_and_spaces_are_allowed() {
+        assert_eq!(parse_millis("1h30m"), Ok(5_400_000));
+        assert_eq!(parse_millis(" 1 h 30 m "), Ok(5_400_000));
+        assert_eq!(spell(90 * 60 * SECOND), "1h30m");
+        for wrong in ["", "5", "m", "1.5h", "-1s", "5M", "1w", "0s", "366d1ms"] {
+            assert!(parse_millis(wrong).is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Writes the calls into the core. Nothing here decides anything.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, ExprLit, Lit};
+
+use crate::function::Site;
+use crate::model::{Algorithm, Limit, Options, bare};
+
+/// The expansion of `policy!`, which is a constant expression if its numbers are.
+pub(crate) fn policy(options: &Options) -> TokenStream {
+    let emitter = Emitter::new(options);
+    let private = &emitter.private;
+    let template = emitter.template(None);
+    let numbers = emitter.numbers();
+    let terms = emitter.terms(&quote!(#private::Terms::new()));
+    quote!(#private::policy(#template, &#numbers, #terms))
+}
+
+/// A block that asks for admission, then runs the block `body`.
+pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> TokenStream {
+    let emitter = Emitter::new(options);
+    let Emitter { private, .. } = &emitter;
+    let [fields, admission, permit, result, error] =
+        ["__fields", "__admission", "__permit", "__result", "__error"].map(local);
+
+    let context = options.context.as_ref().map(|context| {
+        let setters = context.value.iter().map(|(field, value)| {
+            let name = &field.name;
+            let value = quote_spanned!(near(value)=> &(#value));
+            quote!(.with(#name, #value))
+        });
+        quote!(let #fields = #private::RateContext::new() #(#setters)*;)
+    });
+    let own_fields = if context.is_some() { quote!(Some(&#fields)) } else { quote!(None) };
+    let admit = emitter.admit(site, &quote!(::core::option::Option::#own_fields));
+    let output = &site.output;
+    let refuse = quote_spanned!(near(output)=> refuse::<#output>(#error));
+    let admit = quote! {
+        #context
+        let #admission = #admit;
+        let #permit = match #admission.await {
+            ::core::result::Result::Ok(#permit) => #permit,
+            ::core::result::Result::Err(#error) => return #private::#refuse,
+        };
+    };
+
+    let acts_afterwards = options.policy.is_some()
+        || options.settle.is_some()
+        || options.count.is_some()
+        || options.limits.iter().any(|limit| limit.algorithm == Algorithm::Concurrent);
+    if !acts_afterwards && context.is_none() {
+        return quote!({ #admit ::core::mem::drop(#permit); #body });
+    }
+
+    // The `return` that is never taken tells `?` and coercions in the body what type they are for.
+    let mut body = quote!(async move {
+        if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
+            return #result;
+        }
+        #body
+    });
+    if context.is_some() {
+        body = quote!(#fields.scope(#body));
+    }
+    let finish = if let Some(settle) = &options.settle {
+        let settle = &settle.value;
+        let cost = quote_spanned!(near(settle)=> true_cost(&#result, #settle));
+        quote!(#private::settle(#permit, #private::#cost))
+    } else {
+        quote!(#private::finish(#permit, #private::Refusable::is_success(&#result)))
+    };
+    let finishing = local("__finishing");
+    quote!({
+        #admit
+        let #result = #body.await;
+        let #finishing = #finish;
+        #finishing.await;
+        #result
+    })
+}
+
+struct Emitter<'a> {
+    options: &'a Options,
+    private: TokenStream,
+}
+
+impl<'a> Emitter<'a> {
+    fn new(options: &'a Options) -> Self {
+        let private = if let Some(krate) = &options.krate {
+            let path = &krate.value;
+            quote!(#path::__private)
+        } else {
+            quote!(::ratelimit_core::__private)
+        };
+        Self { options, private }
+    }
+
+    fn admit(&self, site: &Site, fields: &TokenStream) -> TokenStream {
+        let private = &self.private;
+        let call = if let Some(policy) = &self.options.policy {
+            let (value, borrowed) = (&policy.value, local("__policy"));
+            let value = quote_spanned!(near(value)=> &(#value));
+            let terms = self.terms(&quote!(#private::terms_of(#borrowed)));
+            return quote!({
+                let #borrowed: &#private::Policy = #value;
+                #private::admit(#private::call_of(#borrowed, #terms), #fields)
+            });
+        } else {
+            let (template, numbers) = (self.template(Some(site)), self.numbers());
+            let terms = self.terms(&quote!(#private::Terms::new()));
+            let owner = match (&self.options.name, site.has_receiver) {
+                (Some(_), _) => quote!(""),
+                (None, true) => quote!(::core::any::type_name::<Self>()),
+                (None, false) => quote!({
+                    fn __here() {}
+                    ::core::any::type_name_of_val(&__here)
+                }),
+            };
+            quote!(#private::call(#template, #owner, &#numbers, #terms))
+        };
+        quote!(#private::admit(#call, #fields))
+    }
+
+    /// The part of the policy that never changes, as a reference to a static.
+    fn template(&self, site: Option<&Site>) -> TokenStream {
+        let private = &self.private;
+        let name = match (&self.options.name, site) {
+            (Some(name), _) => {
+                let name = &name.value;
+                quote!(Given(#name))
+            }
+            (None, Some(Site { name, has_receiver: true, .. })) => {
+                quote!(Method(::core::module_path!(), #name))
+            }
+            (None, Some(Site { name, .. })) => quote!(Function(::core::module_path!(), #name)),
+            (None, None) => unreachable!("validation requires `policy!` to have a name"),
+        };
+        let rules = self.options.limits.iter().map(|limit| {
+            let fields = &limit.fields;
+            let window = limit.window.unwrap_or(0);
+            let (kind, member) = match &limit.algorithm {
+                Algorithm::Sliding => (quote!(Sliding), ""),
+                Algorithm::Fixed => (quote!(Fixed), ""),
+                Algorithm::Bucket => (quote!(Bucket), ""),
+                Algorithm::Concurrent => (quote!(Concurrent), ""),
+                Algorithm::Distinct(member) => (quote!(Distinct), member.as_str()),
+            };
+            quote!((&[#(#fields),*], #private::Kind::#kind, #window, #member))
+        });
+        let partition = self.options.partition_by.as_ref().map_or("", |by| &by.value.name);
+        quote!({
+            static __TEMPLATE: #private::Template =
+                #private::Template::new(#private::Name::#name, &[#(#rules),*], #partition);
+            &__TEMPLATE
+        })
+    }
+
+    fn numbers(&self) -> TokenStream {
+        let private = &self.private;
+        let numbers = self.options.limits.iter().map(|Limit { number, burst, cost, .. }| {
+            let number = self.allowance(number);
+            let burst = burst.iter().map(|burst| self.allowance(&burst.value));
+            let cost = cost.iter().map(|cost| self.integer(&cost.value));
+            quote!(#private::Numbers::new(#number) #(.burst(#burst))* #(.cost(#cost))*)
+        });
+        quote!([#(#numbers),*])
+    }
+
+    /// `base` with each option that says how a call is charged and refused.
+    fn terms(&self, base: &TokenStream) -> TokenStream {
+        let Self { options, private } = self;
+        let cost = options.cost.iter().map(|cost| self.integer(&cost.value));
+        let count = options.count.iter().map(|count| &count.value);
+        let wait = options.wait.iter().map(|wait| wait.value);
+        let failure = options.on_store_failure.iter().map(|failure| &failure.value);
+        let shadow = options.shadow.as_ref().map(|_| quote!(.shadow()));
+        let settled = options.settle.as_ref().map(|_| quote!(.settled()));
+        quote! {
+            #base #(.cost(#cost))* #(.count(#private::Count::#count))* #(.wait_millis(#wait))*
+                #(.on_store_failure(#private::OnStoreFailure::#failure))* #shadow #settled
+        }
+    }
+
+    /// An integer or an `Option` of one. Traits cannot convert in a constant, hence `match` and `as`.
+    fn allowance(&self, expr: &Expr) -> TokenStream {
+        let private = &self.private;
+        match bare(expr) {
+            Expr::Lit(_) => self.integer(expr),
+            Expr::Path(path) if path.path.is_ident("None") => quote!(#private::Number::UNLIMITED),
+            _ => {
+                let number = local("__number");
+                let checked = quote_spanned!(near(expr)=> allowance(#expr).optional());
+                quote!(match #private::#checked {
+                    ::core::option::Option::Some(#number) => #private::Number::new(#number as i128),
+                    ::core::option::Option::None => #private::Number::UNLIMITED,
+                })
+            }
+        }
+    }
+
+    fn integer(&self, expr: &Expr) -> TokenStream {
+        let private = &self.private;
+        if let Expr::Lit(ExprLit { lit: Lit::Int(literal), .. }) = bare(expr)
+            && let Ok(value) = literal.base10_parse::<i128>()
+        {
+            return quote!(#private::Number::new(#value));
+        }
+        let checked = quote_spanned!(near(expr)=> integer(#expr));
+        quote!(#private::Number::new(#private::#checked as i128))
+    }
+}
+
+/// A variable that the user's code can neither see nor shadow.
+fn local(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+/// A span at which errors point to `tokens`, and which lints still know to be generated.
+fn near(tokens: &impl Spanned) -> Span {
+    Span::call_site().located_at(tokens.span())
+}

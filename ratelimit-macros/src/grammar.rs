@@ -1,0 +1,69 @@
+// Names, durations and bounds. The core compiles this file too, through `grammar!`.
+
+/// The most limits that one policy may have.
+pub(crate) const MAX_LIMITS: usize = 16;
+/// The largest number, burst or cost.
+pub(crate) const MAX_NUMBER: u64 = 1_000_000_000_000;
+/// The largest number of a `concurrent` or `distinct` limit, which store every member.
+pub(crate) const MAX_MEMBERS: u64 = 1_000;
+/// The longest duration, in milliseconds.
+pub(crate) const MAX_MILLIS: u64 = 366 * 86_400_000;
+/// Each unit of time and its length in milliseconds, longest first.
+pub(crate) const UNITS: [(&str, u64); 5] =
+    [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
+
+/// Reads a duration such as `1h30m` as milliseconds.
+pub(crate) fn parse_millis(text: &str) -> Result<u64, String> {
+    let malformed = || {
+        format!(
+            "{text:?} is not a duration: write whole numbers with the units ms, s, m, h and d, \
+             as in \"5m\" or \"1h30m\""
+        )
+    };
+    let mut total: u64 = 0;
+    let mut rest = text.trim();
+    loop {
+        let after_digits = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+        let digits = &rest[..rest.len() - after_digits.len()];
+        let at_unit = after_digits.trim_start();
+        let after_unit = at_unit.trim_start_matches(char::is_alphabetic);
+        let unit = &at_unit[..at_unit.len() - after_unit.len()];
+        let (_, length) = UNITS
+            .into_iter()
+            .find(|(name, _)| *name == unit && !digits.is_empty())
+            .ok_or_else(malformed)?;
+        let count = digits.parse().unwrap_or(u64::MAX);
+        total = total.saturating_add(length.saturating_mul(count));
+        rest = after_unit.trim_start();
+        if rest.is_empty() {
+            break;
+        }
+    }
+    if (1..=MAX_MILLIS).contains(&total) {
+        Ok(total)
+    } else {
+        Err(format!("{text:?} is out of range: a duration is from 1ms to 366d"))
+    }
+}
+
+/// Checks a policy's name or a key prefix.
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "_.:-".contains(c);
+    if !name.is_empty() && name.chars().all(allowed) {
+        Ok(())
+    } else {
+        Err(format!("{name:?} is not a valid name: use one or more letters, digits and `_.:-`"))
+    }
+}
+
+/// Checks the name of a field that a limit uses.
+pub(crate) fn check_field(field: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    if field == "global" {
+        Err("`global` is not a field: for one budget for all callers, use a global limit".into())
+    } else if !field.is_empty() && field.chars().all(allowed) {
+        Ok(())
+    } else {
+        Err(format!("{field:?} is not a valid field name: use ASCII letters, digits and `_`"))
+    }
+}

@@ -1,0 +1,80 @@
+//! The options as written, each with its tokens, so that an error can underline it.
+
+use proc_macro2::Span;
+use syn::{Expr, Ident, LitStr, Path};
+
+/// Which macro the options were given to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Attribute,
+    Policy,
+}
+
+/// An option's value, beside the keyword that introduced it.
+pub(crate) struct Keyed<T> {
+    pub(crate) key: Ident,
+    pub(crate) value: T,
+}
+
+#[derive(Default)]
+pub(crate) struct Options {
+    pub(crate) limits: Vec<Limit>,
+    /// In milliseconds, as are all durations here.
+    pub(crate) window: Option<Keyed<u64>>,
+    pub(crate) name: Option<Keyed<LitStr>>,
+    pub(crate) policy: Option<Keyed<Expr>>,
+    pub(crate) context: Option<Keyed<Vec<(Field, Expr)>>>,
+    pub(crate) cost: Option<Keyed<Expr>>,
+    pub(crate) settle: Option<Keyed<Expr>>,
+    /// A variant of the core's `Count`.
+    pub(crate) count: Option<Keyed<Ident>>,
+    pub(crate) wait: Option<Keyed<u64>>,
+    pub(crate) shadow: Option<Keyed<()>>,
+    /// A variant of the core's `OnStoreFailure`.
+    pub(crate) on_store_failure: Option<Keyed<Ident>>,
+    pub(crate) partition_by: Option<Keyed<Field>>,
+    pub(crate) krate: Option<Keyed<Path>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Field {
+    pub(crate) name: String,
+    pub(crate) span: Span,
+}
+
+pub(crate) struct Limit {
+    pub(crate) key: Ident,
+    /// Sorted, and empty for `global`.
+    pub(crate) fields: Vec<String>,
+    pub(crate) algorithm: Algorithm,
+    pub(crate) number: Expr,
+    /// `None` for `concurrent`, and for a plain number until it is given the policy's window.
+    pub(crate) window: Option<u64>,
+    pub(crate) burst: Option<Keyed<Expr>>,
+    pub(crate) cost: Option<Keyed<Expr>>,
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Algorithm {
+    Sliding,
+    Fixed,
+    Bucket,
+    Concurrent,
+    Distinct(String),
+}
+
+impl Algorithm {
+    /// Whether it counts bodies or values, and not cost.
+    pub(crate) fn has_members(&self) -> bool {
+        matches!(self, Self::Concurrent | Self::Distinct(_))
+    }
+}
+
+/// Looks through the parentheses and the invisible groups that `macro_rules!` leaves.
+pub(crate) fn bare(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Group(group) => bare(&group.expr),
+        Expr::Paren(paren) => bare(&paren.expr),
+        other => other,
+    }
+}
