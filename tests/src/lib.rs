@@ -1,0 +1,21 @@
+//! What the tests and benchmarks share: real Redis servers, and limiters on either store.
+
+#![allow(
+    clippy::missing_panics_doc,
+    clippy::must_use_candidate,
+    reason = "a harness fails by panicking"
+)]
+
+mod deployment;
+mod fixture;
+mod logs;
+mod patience;
+mod port;
+mod server;
+
+pub use crate::deployment::{Cluster, Sentinels};
+pub use crate::fixture::{Fixture, Store};
+pub use crate::logs::Logs;
+pub use crate::patience::{GENEROUS, eventually};
+pub use crate::port::Port;
+pub use crate::server::Redis;

@@ -1,0 +1,3 @@
+//! Both stores against one set of scenarios, and against a model.
+
+mod sliding;
