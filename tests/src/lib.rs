@@ -9,6 +9,8 @@
 mod deployment;
 mod fixture;
 mod logs;
+#[cfg(doctest)]
+mod manual;
 mod patience;
 mod port;
 mod server;
