@@ -1,14 +1,30 @@
-//! How a limiter's store is doing.
+//! How a limiter is doing.
 
-/// The state of a limiter's store, from [`Limiter::health`](crate::Limiter::health).
+/// The state of a limiter's store and overrides, from [`Limiter::health`](crate::Limiter::health).
 #[derive(Clone, Debug, Default)]
 pub struct Health {
     pub(crate) problems: Vec<String>,
     pub(crate) counters: usize,
     pub(crate) evictions: u64,
+    #[cfg(feature = "overrides")]
+    pub(crate) overrides_problem: Option<String>,
+    #[cfg(feature = "overrides")]
+    pub(crate) unmatched_overrides: Vec<String>,
 }
 
 impl Health {
+    pub(crate) fn of_store(problems: Vec<String>, counters: usize, evictions: u64) -> Self {
+        Self {
+            problems,
+            counters,
+            evictions,
+            #[cfg(feature = "overrides")]
+            overrides_problem: None,
+            #[cfg(feature = "overrides")]
+            unmatched_overrides: Vec::new(),
+        }
+    }
+
     /// Whether the store can decide every call.
     #[must_use]
     pub fn is_healthy(&self) -> bool {
@@ -31,5 +47,22 @@ impl Health {
     #[must_use]
     pub fn evictions(&self) -> u64 {
         self.evictions
+    }
+
+    /// Why the latest change to the overrides file was refused. Needs the `overrides` feature.
+    ///
+    /// The last good file is still in use, so this does not make the limiter unhealthy.
+    #[cfg(feature = "overrides")]
+    #[must_use]
+    pub fn overrides_problem(&self) -> Option<&str> {
+        self.overrides_problem.as_deref()
+    }
+
+    /// A line for each setting and exemption that has matched no call in this process, such as a
+    /// misspelled one. The lines quote users and tenants. Needs the `overrides` feature.
+    #[cfg(feature = "overrides")]
+    #[must_use]
+    pub fn unmatched_overrides(&self) -> &[String] {
+        &self.unmatched_overrides
     }
 }

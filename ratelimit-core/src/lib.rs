@@ -27,6 +27,8 @@ mod error;
 mod health;
 mod housekeeping;
 mod limiter;
+#[cfg(feature = "overrides")]
+mod overrides;
 mod policy;
 mod status;
 mod store;
@@ -82,6 +84,8 @@ pub use crate::health::Health;
 pub use crate::limiter::{
     InContext, InCurrentContext, Limiter, LimiterBuilder, Permit, for_context, spawn,
 };
+#[cfg(feature = "overrides")]
+pub use crate::overrides::{Exemption, Override, OverrideMode, Overrides};
 pub use crate::policy::{Allowance, Count, Integer, Limit, OnStoreFailure, Policy, PolicyBuilder};
 pub use crate::status::{LimitStatus, Usage};
 #[cfg(feature = "redis")]

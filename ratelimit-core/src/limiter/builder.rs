@@ -8,6 +8,8 @@ use super::redis_options::RedisOptions;
 use super::waiting::WaitingRoom;
 use super::{Engine, Limiter};
 use crate::clock::Clock;
+#[cfg(feature = "overrides")]
+use crate::overrides::{Live, Overrides, Source};
 use crate::store::{MemoryStore, Store};
 use crate::{ConfigError, ManualClock, OnStoreFailure};
 
@@ -35,6 +37,8 @@ pub struct LimiterBuilder {
     ipv6_prefix: u8,
     #[cfg(feature = "redis")]
     pub(super) redis: RedisOptions,
+    #[cfg(feature = "overrides")]
+    pub(super) overrides: Option<Source>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +59,8 @@ impl LimiterBuilder {
             ipv6_prefix: 64,
             #[cfg(feature = "redis")]
             redis: RedisOptions::default(),
+            #[cfg(feature = "overrides")]
+            overrides: None,
         }
     }
 
@@ -83,11 +89,26 @@ impl LimiterBuilder {
         Self { ipv6_prefix: bits, ..self }
     }
 
+    /// Starts with these overrides, in place of any file. Needs the `overrides` feature.
+    #[cfg(feature = "overrides")]
+    pub fn overrides(self, overrides: Overrides) -> Self {
+        Self { overrides: Some(Source::Given(overrides)), ..self }
+    }
+
+    /// Reads the overrides from a TOML file, and again whenever it changes. Needs the `overrides`
+    /// feature.
+    ///
+    /// A bad file fails [`build`](Self::build). A bad change is logged, and the last good file stays.
+    #[cfg(feature = "overrides")]
+    pub fn overrides_file(self, path: impl Into<std::path::PathBuf>) -> Self {
+        Self { overrides: Some(Source::File("overrides_file", path.into())), ..self }
+    }
+
     /// Checks the settings and makes the limiter. It connects to nothing and needs no runtime.
     ///
     /// # Errors
     ///
-    /// If a setting is invalid.
+    /// If a setting is invalid, or the overrides file cannot be read or is invalid.
     pub fn build(self) -> Result<Limiter, ConfigError> {
         if !(1..=128).contains(&self.ipv6_prefix) {
             return Err(ConfigError::new(
@@ -104,7 +125,7 @@ impl LimiterBuilder {
                 format!("it is out of range: use 1 to {}", u32::MAX),
             ));
         }
-        Ok(match self.mode {
+        let limiter = match self.mode {
             Mode::Disabled => Limiter::disabled(),
             #[cfg(feature = "redis")]
             Mode::Redis => {
@@ -112,7 +133,12 @@ impl LimiterBuilder {
                 self.finish(Store { redis, ..self.memory_store(MAX_COUNTERS_BEHIND_REDIS) })
             }
             _ => self.build_memory(),
-        })
+        };
+        #[cfg(feature = "overrides")]
+        if let (Some(live), Some(source)) = (limiter.live_overrides(), self.overrides) {
+            live.start(source)?;
+        }
+        Ok(limiter)
     }
 
     pub(super) fn build_memory(&self) -> Limiter {
@@ -134,6 +160,8 @@ impl LimiterBuilder {
             clock: self.clock.clone(),
             ipv6_prefix: self.ipv6_prefix,
             waiting_room: WaitingRoom::new(self.max_waiters),
+            #[cfg(feature = "overrides")]
+            overrides: Live::new(self.clock.clone()),
         };
         Limiter { engine: Some(Arc::new(engine)) }
     }

@@ -8,6 +8,7 @@ use crate::env::{Env, keyword};
 use crate::{ConfigError, OnStoreFailure};
 
 const MODE: &str = "RATE_LIMIT_MODE";
+pub(crate) const OVERRIDES: &str = "RATE_LIMIT_OVERRIDES";
 
 impl LimiterBuilder {
     /// Starts from the variables of [`Limiter::from_env`](crate::Limiter::from_env), for code that adds settings of its own.
@@ -54,6 +55,16 @@ impl LimiterBuilder {
         }
         builder.on_failure =
             env.parse("RATE_LIMIT_ON_STORE_FAILURE", OnStoreFailure::parse)?.unwrap_or_default();
+        #[cfg(feature = "overrides")]
+        {
+            let file = |path: &str| Ok(crate::overrides::Source::File(OVERRIDES, path.into()));
+            builder.overrides = env.parse(OVERRIDES, file)?;
+        }
+        #[cfg(not(feature = "overrides"))]
+        env.parse::<()>(OVERRIDES, |_| {
+            Err("this needs the `overrides` feature of ratelimit-core: enable it, or unset this"
+                .into())
+        })?;
         if builder.mode == Mode::Redis {
             #[cfg(not(feature = "redis"))]
             return Err(ConfigError::new(

@@ -61,6 +61,8 @@ pub(crate) struct Engine {
     clock: Clock,
     ipv6_prefix: u8,
     waiting_room: WaitingRoom,
+    #[cfg(feature = "overrides")]
+    overrides: Arc<crate::overrides::Live>,
 }
 
 impl Limiter {
@@ -157,10 +159,16 @@ impl Limiter {
 
     /// Tries the store, and says how it is doing. A failing Redis node is reported without waiting.
     pub async fn health(&self) -> Health {
-        match &self.engine {
-            Some(engine) => engine.store.health().await,
-            None => Health::default(),
-        }
+        let Some(engine) = &self.engine else { return Health::default() };
+        let health = engine.store.health().await;
+        #[cfg(feature = "overrides")]
+        let health = engine.overrides.report_in(health);
+        health
+    }
+
+    #[cfg(feature = "overrides")]
+    pub(crate) fn live_overrides(&self) -> Option<&Arc<crate::overrides::Live>> {
+        self.engine.as_ref().map(|engine| &engine.overrides)
     }
 }
 

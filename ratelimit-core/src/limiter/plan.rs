@@ -73,6 +73,13 @@ impl Engine {
         purpose: Purpose,
     ) -> Result<(), Error> {
         let Call { shape, numbers, terms } = call;
+        #[cfg(feature = "overrides")]
+        let adjustment = self.overrides.adjust(call, context);
+        #[cfg(feature = "overrides")]
+        let numbers = adjustment.as_ref().map_or(numbers, |adjustment| {
+            plan.terms.shadow = adjustment.shadow;
+            &adjustment.numbers
+        });
         let mut lease = None;
         for (index, (rule, numbers)) in shape.rules.iter().zip(numbers).enumerate() {
             plan.own_costs |= u16::from(numbers.cost != Number::OMITTED) << index;

@@ -55,3 +55,10 @@ pub(crate) fn count_store_error(kind: &'static str) {
 pub(crate) fn set_breaker(node: &str, is_open: bool) {
     metrics::gauge!("ratelimit_breaker_open", "node" => node.to_owned()).set(u8::from(is_open));
 }
+
+#[cfg(feature = "overrides")]
+pub(crate) fn set_overrides(unmatched: usize, is_stale: bool) {
+    metrics::gauge!("ratelimit_overrides_unmatched")
+        .set(u32::try_from(unmatched).unwrap_or(u32::MAX));
+    metrics::gauge!("ratelimit_overrides_stale").set(u8::from(is_stale));
+}

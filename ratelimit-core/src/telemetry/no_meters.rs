@@ -24,3 +24,6 @@ pub(crate) fn count_store_error(_kind: &'static str) {}
 
 #[cfg(feature = "redis")]
 pub(crate) fn set_breaker(_node: &str, _is_open: bool) {}
+
+#[cfg(feature = "overrides")]
+pub(crate) fn set_overrides(_unmatched: usize, _is_stale: bool) {}

@@ -153,11 +153,8 @@ impl MemoryStore {
 
     pub(super) fn health(&self) -> Health {
         let is_full = self.clock.now() < self.full_until.load(Relaxed);
-        Health {
-            problems: is_full.then(|| FULL.into()).into_iter().collect(),
-            counters: self.counters.load(Relaxed),
-            evictions: self.evictions.load(Relaxed),
-        }
+        let problems = is_full.then(|| FULL.into()).into_iter().collect();
+        Health::of_store(problems, self.counters.load(Relaxed), self.evictions.load(Relaxed))
     }
 
     /// Locks the lines' shards, finds their counters and brings those up to the present.

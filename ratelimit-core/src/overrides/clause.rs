@@ -1,0 +1,201 @@
+//! The smallest part of an override: one setting for some callers, or one exempt user or network.
+
+use std::collections::HashMap;
+use std::fmt::{self, Write};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::{IpNet, Ipv4Net};
+
+use super::{OverrideMode, limit_id};
+use crate::context::{Builtin, Content, Field, Slot};
+use crate::grammar::{MAX_MEMBERS, MAX_NUMBER};
+use crate::policy::{Kind, Number, Rule};
+use crate::{RateContext, Value};
+
+#[derive(Clone, Debug)]
+pub(super) struct Clause {
+    pub(super) origin: Origin,
+    /// `None` for an exemption from every policy.
+    pub(super) policy: Option<Arc<str>>,
+    pub(super) effect: Effect,
+}
+
+/// Where something was written, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Origin {
+    Line(usize),
+    Override(usize),
+    Exemption(usize),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Effect {
+    ExemptUser(Condition),
+    ExemptNetwork(IpNet),
+    /// For the callers that meet all the conditions, which are in order of field.
+    Set(Arc<[Condition]>, Setting),
+}
+
+/// A value that a field must have.
+#[derive(Clone, Debug)]
+pub(super) struct Condition {
+    pub(super) field: Field,
+    pub(super) slot: Slot,
+    text: String,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Setting {
+    Mode(OverrideMode),
+    /// For the limit with this id.
+    Number(Box<str>, Number),
+    Burst(Box<str>, Number),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Problem(pub(super) Origin, pub(super) String);
+
+impl Clause {
+    /// Of two settings for one call, the one with more conditions wins, and then the later one.
+    pub(super) fn precedence(&self) -> (usize, Origin) {
+        match &self.effect {
+            Effect::Set(conditions, _) => (conditions.len(), self.origin),
+            Effect::ExemptUser(_) | Effect::ExemptNetwork(_) => (0, self.origin),
+        }
+    }
+
+    /// What it sets and for whom, in words. No two clauses of one `Overrides` have the same.
+    pub(super) fn subject(&self) -> String {
+        let (what, conditions) = match &self.effect {
+            Effect::ExemptUser(user) => (format!("the exemption of user {:?}", user.text), &[][..]),
+            Effect::ExemptNetwork(network) => (format!("the exemption of {network}"), &[][..]),
+            Effect::Set(conditions, setting) => (setting.subject(), &conditions[..]),
+        };
+        let mut subject = match &self.policy {
+            Some(policy) => format!("{what} in policy `{policy}`"),
+            None => what,
+        };
+        for (index, Condition { field, text, .. }) in conditions.iter().enumerate() {
+            let joint = if index == 0 { "when" } else { "and" };
+            _ = write!(subject, " {joint} {} = {text:?}", field.name());
+        }
+        subject
+    }
+}
+
+/// Keeps the first clause of each subject. A repeated setting is a problem, as one would be ignored.
+pub(super) fn remove_repeats(clauses: &mut Vec<Clause>) -> Vec<Problem> {
+    let (mut seen, mut problems) = (HashMap::new(), Vec::new());
+    clauses.retain(|clause| {
+        let Some(first) = seen.insert(clause.subject(), clause.origin) else { return true };
+        if let Effect::Set(..) = clause.effect {
+            let message = format!("{} is also set at {first}: keep one", clause.subject());
+            problems.push(Problem(clause.origin, message));
+        }
+        false
+    });
+    problems
+}
+
+impl Condition {
+    pub(super) fn new(name: &str, value: &Value) -> Result<Self, String> {
+        let field = Field::new(limit_id::field(name)?);
+        let context = RateContext::new().with(field.name(), value);
+        let text = context
+            .get(field.name())
+            .ok_or_else(|| format!("`{}` is `None`: give it a value", field.name()))?;
+        let slot = *context.slot(&field);
+        if field.builtin() == Some(Builtin::Ip) && !matches!(slot.content(), Content::Address(_)) {
+            return Err(format!(
+                "{text:?} is not an IP address: give one address, or exempt a whole network"
+            ));
+        }
+        Ok(Self { field, slot, text })
+    }
+
+    /// Puts conditions in order of field.
+    pub(super) fn all(mut conditions: Vec<Self>) -> Result<Arc<[Self]>, String> {
+        conditions.sort_by(|a, b| a.field.name().cmp(b.field.name()));
+        match conditions.windows(2).find(|pair| pair[0].field == pair[1].field) {
+            Some(pair) => Err(format!(
+                "`{}` is given twice: make one override for each value",
+                pair[0].field.name()
+            )),
+            None => Ok(conditions.into()),
+        }
+    }
+}
+
+impl Setting {
+    pub(super) fn number(rule: &Rule, number: Number) -> Result<Self, String> {
+        let most = if rule.kind.has_members() { MAX_MEMBERS } else { MAX_NUMBER };
+        if number != Number::UNLIMITED && number.up_to(most).is_none() {
+            return Err(format!(
+                "the number of `{}` is out of range: use 0 to {most}, or make it unlimited",
+                rule.id
+            ));
+        }
+        Ok(Self::Number(rule.id.clone(), number))
+    }
+
+    pub(super) fn burst(rule: &Rule, burst: Number) -> Result<Self, String> {
+        if rule.kind != Kind::Bucket {
+            Err(format!("`{}` is given a burst, which only a bucket can have", rule.id))
+        } else if burst.up_to(MAX_NUMBER).is_none() {
+            Err(format!("the burst of `{}` is out of range: use 0 to {MAX_NUMBER}", rule.id))
+        } else {
+            Ok(Self::Burst(rule.id.clone(), burst))
+        }
+    }
+
+    fn subject(&self) -> String {
+        match self {
+            Self::Mode(_) => "the mode".into(),
+            Self::Number(id, _) => format!("the number of `{id}`"),
+            Self::Burst(id, _) => format!("the burst of `{id}`"),
+        }
+    }
+}
+
+/// Checks a policy's name. A default name is a Rust path, whose letters need not be ASCII.
+pub(super) fn policy_name(text: &str) -> Result<Arc<str>, String> {
+    let name = text.trim();
+    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_.:-".contains(c)) {
+        return Err(format!(
+            "{text:?} is not a policy's name: give one whole name, of letters, digits and `_.:-`"
+        ));
+    }
+    Ok(name.into())
+}
+
+/// Reads a network or one address. IPv4-mapped ones are IPv4, as they are in a context.
+pub(super) fn network(text: &str) -> Result<IpNet, String> {
+    let text = text.trim();
+    let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    let network: IpNet = parsed.map_err(|_| {
+        format!("{text:?} is not a network: write it like \"10.0.0.0/8\", or give one address")
+    })?;
+    Ok(match network.network().to_canonical() {
+        IpAddr::V4(address) if network.addr().is_ipv6() => {
+            Ipv4Net::new_assert(address, network.prefix_len() - 96).into()
+        }
+        _ => network.trunc(),
+    })
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(number) => write!(f, "line {number}"),
+            Self::Override(number) => write!(f, "override {number}"),
+            Self::Exemption(number) => write!(f, "exemption {number}"),
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.0, self.1)
+    }
+}

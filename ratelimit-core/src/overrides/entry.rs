@@ -1,0 +1,115 @@
+//! The entries of an overrides file, built in code.
+
+use std::sync::Arc;
+
+use super::clause::{self, Clause, Condition, Effect, Origin, Problem, Setting};
+use super::limit_id;
+use crate::{Allowance, FieldValue, Integer};
+
+/// What a policy does with its calls. Needs the `overrides` feature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OverrideMode {
+    /// Denies the calls over a limit, even if the code says `shadow`.
+    Enforce,
+    /// Charges and reports as if enforced, and never denies.
+    Shadow,
+    /// Neither charges nor denies, and needs no context.
+    Off,
+}
+
+/// Changes to one policy, for all its callers or some. Needs the `overrides` feature.
+///
+/// Where several overrides set one thing for a call, the one with the most [`when`](Self::when)
+/// fields wins, and of those the last. [`Overrides::new`](crate::Overrides::new) checks them.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Override {
+    policy: String,
+    conditions: Vec<Result<Condition, String>>,
+    settings: Vec<Result<Setting, String>>,
+}
+
+impl Override {
+    /// Starts an override of the policy with this name.
+    pub fn new(policy: impl Into<String>) -> Self {
+        Self { policy: policy.into(), conditions: Vec::new(), settings: Vec::new() }
+    }
+
+    /// Applies it only to calls whose context has this value in this field. All such must hold.
+    pub fn when(mut self, field: impl AsRef<str>, value: impl FieldValue) -> Self {
+        self.conditions.push(Condition::new(field.as_ref(), &value.to_value()));
+        self
+    }
+
+    /// Sets the policy's mode.
+    pub fn mode(mut self, mode: OverrideMode) -> Self {
+        self.settings.push(Ok(Setting::Mode(mode)));
+        self
+    }
+
+    /// Sets the number of the limit with this id, such as `project:sliding:5m`. `None` is unlimited.
+    pub fn number(mut self, limit: impl AsRef<str>, number: impl Allowance) -> Self {
+        let rule = limit_id::parse(limit.as_ref());
+        self.settings.push(rule.and_then(|rule| Setting::number(&rule, number.to_number())));
+        self
+    }
+
+    /// Sets the burst of the bucket with this id, such as `org:bucket:1h`.
+    pub fn burst(mut self, limit: impl AsRef<str>, burst: impl Integer) -> Self {
+        let rule = limit_id::parse(limit.as_ref());
+        self.settings.push(rule.and_then(|rule| Setting::burst(&rule, burst.to_number())));
+        self
+    }
+
+    pub(super) fn clauses(self, origin: Origin) -> Vec<Result<Clause, Problem>> {
+        let Self { policy, conditions, mut settings } = self;
+        if settings.is_empty() {
+            settings.push(Err("it changes nothing: set a mode, a number or a burst".into()));
+        }
+        let policy = clause::policy_name(&policy);
+        let conditions = conditions.into_iter().collect::<Result<_, _>>().and_then(Condition::all);
+        let clause = |setting: Result<Setting, String>| {
+            let policy = Some(policy.clone()?);
+            Ok(Clause { origin, policy, effect: Effect::Set(conditions.clone()?, setting?) })
+        };
+        let clauses = settings.into_iter().map(clause);
+        clauses.map(|clause| clause.map_err(|message| Problem(origin, message))).collect()
+    }
+}
+
+/// A user or a network whose calls are neither charged nor denied. Needs the `overrides` feature.
+///
+/// An exemption wins over every [`Override`]. [`Overrides::new`](crate::Overrides::new) checks it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Exemption {
+    effect: Result<Effect, String>,
+    policy: Option<Result<Arc<str>, String>>,
+}
+
+impl Exemption {
+    /// Exempts the calls whose `user` field has this value, from every policy.
+    pub fn user(user: impl FieldValue) -> Self {
+        let effect = Condition::new("user", &user.to_value()).map(Effect::ExemptUser);
+        Self { effect, policy: None }
+    }
+
+    /// Exempts the calls from a network such as `10.0.0.0/8`, or from one address, from every policy.
+    ///
+    /// A trusted proxy's address never matches where it stands in for a client that it did not name.
+    pub fn network(network: impl AsRef<str>) -> Self {
+        Self { effect: clause::network(network.as_ref()).map(Effect::ExemptNetwork), policy: None }
+    }
+
+    /// Narrows the exemption to the policy with this name.
+    pub fn policy(self, name: impl AsRef<str>) -> Self {
+        Self { policy: Some(clause::policy_name(name.as_ref())), ..self }
+    }
+
+    pub(super) fn clause(self, origin: Origin) -> Result<Clause, Problem> {
+        let problem = |message| Problem(origin, message);
+        let policy = self.policy.transpose().map_err(problem)?;
+        Ok(Clause { origin, policy, effect: self.effect.map_err(problem)? })
+    }
+}

@@ -1,0 +1,67 @@
+//! Reads a limit's id as a person would type it.
+
+use crate::context::Field;
+use crate::env::keyword;
+use crate::grammar::{check_field, parse_millis};
+use crate::policy::{Kind, Rule};
+use crate::time::MILLISECOND;
+
+const KINDS: [(&str, Kind); 5] = [
+    ("sliding", Kind::Sliding),
+    ("fixed", Kind::Fixed),
+    ("bucket", Kind::Bucket),
+    ("concurrent", Kind::Concurrent),
+    ("distinct", Kind::Distinct),
+];
+
+/// The rule that `text` names, with its fields in any order and its window in any units.
+pub(crate) fn parse(text: &str) -> Result<Rule, String> {
+    rule(text).map_err(|problem| format!("{text:?} is not a limit's id: {problem}"))
+}
+
+fn rule(text: &str) -> Result<Rule, String> {
+    let (fields, algorithm, window) = match *text.split(':').map(str::trim).collect::<Vec<_>>() {
+        [fields, algorithm] => (fields, algorithm, None),
+        [fields, algorithm, window] => (fields, algorithm, Some(window)),
+        _ => {
+            return Err("give the fields, algorithm and window, as in \"project:sliding:5m\"".into());
+        }
+    };
+    let (algorithm, member) = algorithm
+        .strip_suffix(')')
+        .and_then(|algorithm| algorithm.split_once('('))
+        .map_or((algorithm, None), |(algorithm, member)| (algorithm, Some(member)));
+    let kind = keyword(algorithm, &KINDS)?;
+    let member = match (kind, member) {
+        (Kind::Distinct, Some(member)) => field(member)?,
+        (Kind::Distinct, None) => {
+            return Err("name the field that it counts, as in \"user:distinct(project):1h\"".into());
+        }
+        (_, Some(_)) => return Err("only `distinct` takes a field in brackets".into()),
+        (_, None) => "",
+    };
+    let window = match (kind, window) {
+        (Kind::Concurrent, None) => 0,
+        (Kind::Concurrent, Some(_)) => return Err("a concurrent limit has no window".into()),
+        (_, None) => return Err("add the window, as in \"project:sliding:5m\"".into()),
+        (_, Some(window)) => parse_millis(window)? * MILLISECOND,
+    };
+    let fields = if fields.eq_ignore_ascii_case("global") {
+        Vec::new()
+    } else {
+        fields.split(['+', ',']).map(field).collect::<Result<_, _>>()?
+    };
+    Ok(Rule::new(&fields, kind, window, member))
+}
+
+/// Checks a field's name, and catches a built-in one that is spelled like the attribute's option.
+pub(crate) fn field(text: &str) -> Result<&str, String> {
+    let name = text.trim();
+    check_field(name)?;
+    let lower = name.to_ascii_lowercase();
+    let meant = lower.strip_prefix("per_").unwrap_or(&lower);
+    if meant != name && Field::new(meant).builtin().is_some() {
+        return Err(format!("the field is called `{meant}`, not `{name}`"));
+    }
+    Ok(name)
+}

@@ -1,0 +1,159 @@
+//! The overrides that a limiter is using, and what it tells operators about them.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Once};
+
+use arc_swap::ArcSwapOption;
+
+use super::Overrides;
+use super::file::Watch;
+use super::index::{Adjustment, Index};
+use crate::clock::Clock;
+use crate::housekeeping::{self, Chore};
+use crate::policy::Call;
+use crate::sync::lock;
+use crate::time::{Micros, SECOND};
+use crate::{ConfigError, Health, RateContext, telemetry};
+
+/// How long new overrides have to match a call before the log says that they have not.
+const GRACE: Micros = 60 * SECOND;
+const MAX_ORIGINS_LOGGED: usize = 20;
+
+/// Where a new limiter gets its overrides.
+#[derive(Clone, Debug)]
+pub(crate) enum Source {
+    Given(Overrides),
+    /// The setting that named the file, and its path.
+    File(&'static str, PathBuf),
+}
+
+#[derive(Debug)]
+pub(crate) struct Live {
+    /// Whether there is an index with any clause, which is all that a call reads if there is not.
+    is_active: AtomicBool,
+    index: ArcSwapOption<Index>,
+    /// Its lock also keeps two replacements of the index apart.
+    report: Mutex<Report>,
+    /// Only the housekeeping thread takes this lock, so a slow disk holds up no caller.
+    watch: Mutex<Option<Watch>>,
+    scheduled: Once,
+    clock: Clock,
+}
+
+#[derive(Debug, Default)]
+struct Report {
+    /// Why the file's latest contents are not in use.
+    problem: Option<String>,
+    /// When to log the clauses that have still matched no call.
+    due_at: Option<Micros>,
+}
+
+impl Live {
+    pub(crate) fn new(clock: Clock) -> Arc<Self> {
+        Arc::new(Self {
+            is_active: false.into(),
+            index: ArcSwapOption::empty(),
+            report: Mutex::default(),
+            watch: Mutex::default(),
+            scheduled: Once::new(),
+            clock,
+        })
+    }
+
+    pub(crate) fn start(self: &Arc<Self>, source: Source) -> Result<(), ConfigError> {
+        match source {
+            Source::Given(overrides) => self.set(overrides),
+            Source::File(setting, path) => {
+                let (watch, overrides) =
+                    Watch::start(&path).map_err(|problem| ConfigError::new(setting, problem))?;
+                self.load(&watch, overrides);
+                *lock(&self.watch) = Some(watch);
+                self.schedule();
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn set(self: &Arc<Self>, overrides: Overrides) {
+        self.replace(overrides);
+        self.schedule();
+    }
+
+    /// `None` if the call is to be decided as its policy says.
+    #[inline]
+    pub(crate) fn adjust(&self, call: Call<'_>, context: &RateContext) -> Option<Adjustment> {
+        if self.is_active.load(Relaxed) { self.look_up(call, context) } else { None }
+    }
+
+    pub(crate) fn report_in(&self, health: Health) -> Health {
+        let unmatched = self.index.load_full().map(|index| index.describe_unmatched());
+        Health {
+            overrides_problem: lock(&self.report).problem.clone(),
+            unmatched_overrides: unmatched.unwrap_or_default(),
+            ..health
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&self, call: Call<'_>, context: &RateContext) -> Option<Adjustment> {
+        self.index.load().as_ref()?.adjust(call, context)
+    }
+
+    fn schedule(self: &Arc<Self>) {
+        self.scheduled.call_once(|| housekeeping::schedule(self));
+    }
+
+    fn replace(&self, overrides: Overrides) {
+        let mut report = lock(&self.report);
+        let index = Index::new(overrides, self.index.load_full().as_deref());
+        let is_active = !index.is_empty();
+        self.index.store(Some(Arc::new(index)));
+        self.is_active.store(is_active, Relaxed);
+        report.due_at = Some(self.clock.now() + GRACE);
+    }
+
+    fn load(&self, watch: &Watch, overrides: Overrides) {
+        let (path, settings) = (watch.path().display(), overrides.clauses.len());
+        self.replace(overrides);
+        lock(&self.report).problem = None;
+        tracing::info!(%path, settings, "loaded the rate-limit overrides");
+    }
+
+    fn reload(&self) {
+        let mut watch = lock(&self.watch);
+        let Some(watch) = &mut *watch else { return };
+        match watch.look() {
+            None => {}
+            Some(Ok(overrides)) => self.load(watch, overrides),
+            Some(Err(problem)) => {
+                tracing::error!("the last good rate-limit overrides stay in use: {problem}");
+                lock(&self.report).problem = Some(problem);
+            }
+        }
+    }
+}
+
+impl Chore for Live {
+    fn run(&self) {
+        self.reload();
+        let mut report = lock(&self.report);
+        let Some(index) = self.index.load_full() else { return };
+        let is_due = report.due_at.take_if(|due_at| self.clock.now() >= *due_at).is_some();
+        let is_stale = report.problem.is_some();
+        drop(report);
+
+        let unmatched = index.count_unmatched();
+        telemetry::set_overrides(unmatched, is_stale);
+        if is_due && unmatched > 0 {
+            // Only their places, since the clauses themselves name callers.
+            let origins = index.unmatched_origins().into_iter().take(MAX_ORIGINS_LOGGED);
+            let at = origins.map(|origin| origin.to_string()).collect::<Vec<_>>().join(", ");
+            tracing::warn!(
+                unmatched,
+                at,
+                "some rate-limit overrides have matched no call in a minute: check their spelling"
+            );
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! The TOML of an overrides file. It is a stored format: see `docs/overrides.md`.
+//!
+//! The document is walked here, not by serde, so that each setting knows its line and one mistake
+//! does not hide the next. No message quotes a whole line, in case the path leads to another file.
+
+use std::sync::Arc;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::clause::{self, Clause, Condition, Effect, Origin, Problem, Setting};
+use super::{OverrideMode, Overrides, limit_id};
+use crate::env::keyword;
+use crate::policy::{Number, Rule};
+use crate::{FieldValue, Value};
+
+type Node<'a> = Spanned<DeValue<'a>>;
+
+const MODES: [(&str, OverrideMode); 3] = [
+    ("enforce", OverrideMode::Enforce),
+    ("shadow", OverrideMode::Shadow),
+    ("off", OverrideMode::Off),
+];
+
+pub(super) fn parse(text: &str) -> Result<Overrides, Vec<Problem>> {
+    let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+    let mut reader = Reader { line_ends, results: Vec::new() };
+    match DeTable::parse(text) {
+        Ok(document) => reader.document(document.get_ref()),
+        Err(error) => {
+            let origin = reader.line_at(error.span().map_or(0, |span| span.start));
+            let message = format!("this is not valid TOML: {}", error.message());
+            reader.results.push(Err(Problem(origin, message)));
+        }
+    }
+    Overrides::gather(reader.results)
+}
+
+/// Its methods give `None` for what they have noted as a problem.
+struct Reader {
+    line_ends: Vec<usize>,
+    results: Vec<Result<Clause, Problem>>,
+}
+
+impl Reader {
+    fn document(&mut self, document: &DeTable<'_>) {
+        let [overrides, exemptions] = self.keys(document, "the file", ["override", "exempt"]);
+        for entry in entries(overrides) {
+            self.override_entry(entry);
+        }
+        for entry in entries(exemptions) {
+            self.exempt_entry(entry);
+        }
+    }
+
+    fn override_entry(&mut self, entry: &Node<'_>) -> Option<()> {
+        let table = self.table(entry, "a section that starts with [[override]]")?;
+        let [policy, when, mode, limits] =
+            self.keys(table, "[[override]]", ["policy", "when", "mode", "limits"]);
+        let policy = match policy {
+            Some(policy) => self.policy(policy),
+            None => self.refuse(entry, "this override names no policy: add policy = \"<name>\""),
+        };
+        let conditions = when.map_or(Some(Arc::default()), |when| self.conditions(when));
+        if mode.is_none() && limits.is_none() {
+            return self.refuse(entry, "this override changes nothing: add `mode` or `limits`");
+        }
+        let mut settings = Vec::new();
+        if let Some(node) = mode {
+            let text = expect(node, DeValue::as_str, "\"enforce\", \"shadow\" or \"off\"");
+            let mode = text.and_then(|text| keyword(text, &MODES)).map(Setting::Mode);
+            settings.extend(self.located(node, mode));
+        }
+        let example = "a table, as in limits = { \"project:sliding:5m\" = 20 }";
+        for (id, node) in
+            limits.and_then(|limits| self.table(limits, example)).into_iter().flatten()
+        {
+            if let Some(rule) = self.checked(id, limit_id::parse(id.get_ref())) {
+                settings.extend(self.limit(&rule, node).into_iter().flatten());
+            }
+        }
+        let (policy, conditions) = (policy?, conditions?);
+        self.results.extend(settings.into_iter().map(|(origin, setting)| {
+            let effect = Effect::Set(Arc::clone(&conditions), setting);
+            Ok(Clause { origin, policy: Some(Arc::clone(&policy)), effect })
+        }));
+        Some(())
+    }
+
+    fn conditions(&mut self, when: &Node<'_>) -> Option<Arc<[Condition]>> {
+        let table = self.table(when, "a table, as in when = { namespace = \"acme\" }")?;
+        if table.is_empty() {
+            return self
+                .refuse(when, "`when` is empty: name a field, or remove it for all callers");
+        }
+        let conditions = table.iter().map(|(name, node)| {
+            self.checked(node, value(node).and_then(|value| Condition::new(name.get_ref(), &value)))
+        });
+        let conditions: Vec<_> = conditions.collect();
+        self.checked(when, Condition::all(conditions.into_iter().collect::<Option<_>>()?))
+    }
+
+    fn limit(&mut self, rule: &Rule, node: &Node<'_>) -> [Option<(Origin, Setting)>; 2] {
+        let [rate, burst] = match node.get_ref().as_table() {
+            None => [Some(node), None],
+            Some(table) if table.is_empty() => {
+                [self.refuse(node, "this limit is empty: give it `number` or `burst`"), None]
+            }
+            Some(table) => self.keys(table, "a limit", ["number", "burst"]),
+        };
+        let mut setting = |node: Option<&Node<'_>>, make: fn(&Rule, Number) -> _| {
+            self.located(node?, number(node?).and_then(|number| make(rule, number)))
+        };
+        [setting(rate, Setting::number), setting(burst, Setting::burst)]
+    }
+
+    fn exempt_entry(&mut self, entry: &Node<'_>) -> Option<()> {
+        let table = self.table(entry, "a section that starts with [[exempt]]")?;
+        let [policy, users, networks] =
+            self.keys(table, "[[exempt]]", ["policy", "users", "networks"]);
+        let policy = policy.and_then(|policy| self.policy(policy));
+        if users.is_none() && networks.is_none() {
+            return self.refuse(entry, "this exempts nobody: add `users` or `networks`");
+        }
+        let mut effects = Vec::new();
+        for node in self.list(users, "a list, as in users = [\"deploy-bot\", 7]") {
+            let user = value(node).and_then(|user| Condition::new("user", &user));
+            effects.extend(self.located(node, user.map(Effect::ExemptUser)));
+        }
+        for node in self.list(networks, "a list, as in networks = [\"10.0.0.0/8\"]") {
+            let text = expect(node, DeValue::as_str, "a network in quotes");
+            let network = text.and_then(clause::network).map(Effect::ExemptNetwork);
+            effects.extend(self.located(node, network));
+        }
+        let clause = |(origin, effect)| Ok(Clause { origin, policy: policy.clone(), effect });
+        self.results.extend(effects.into_iter().map(clause));
+        Some(())
+    }
+
+    fn policy(&mut self, node: &Node<'_>) -> Option<Arc<str>> {
+        let name = expect(node, DeValue::as_str, "one policy's name in quotes");
+        self.checked(node, name.and_then(clause::policy_name))
+    }
+
+    /// The values of `names` in a table. Any other key is a problem.
+    fn keys<'n, 'a, const N: usize>(
+        &mut self,
+        table: &'n DeTable<'a>,
+        place: &str,
+        names: [&str; N],
+    ) -> [Option<&'n Node<'a>>; N] {
+        for key in table.keys().filter(|key| !names.contains(&&**key.get_ref())) {
+            let known = names.map(|name| format!("`{name}`")).join(", ");
+            self.refuse::<(), _>(
+                key,
+                &format!("{:?} is not a key of {place}: use {known}", key.get_ref()),
+            );
+        }
+        names.map(|name| table.get(name))
+    }
+
+    fn table<'n, 'a>(&mut self, node: &'n Node<'a>, wanted: &str) -> Option<&'n DeTable<'a>> {
+        self.checked(node, expect(node, DeValue::as_table, wanted))
+    }
+
+    fn list<'n, 'a>(&mut self, node: Option<&'n Node<'a>>, wanted: &str) -> &'n [Node<'a>] {
+        let list =
+            node.and_then(|node| self.checked(node, expect(node, DeValue::as_array, wanted)));
+        list.map_or(&[], |list| list)
+    }
+
+    fn checked<T, S>(&mut self, at: &Spanned<S>, result: Result<T, String>) -> Option<T> {
+        self.located(at, result).map(|(_, value)| value)
+    }
+
+    fn refuse<T, S>(&mut self, at: &Spanned<S>, message: &str) -> Option<T> {
+        self.checked(at, Err(message.into()))
+    }
+
+    fn located<T, S>(&mut self, at: &Spanned<S>, result: Result<T, String>) -> Option<(Origin, T)> {
+        let origin = self.line_at(at.span().start);
+        let value = result.map_err(|message| self.results.push(Err(Problem(origin, message))));
+        Some((origin, value.ok()?))
+    }
+
+    fn line_at(&self, offset: usize) -> Origin {
+        Origin::Line(1 + self.line_ends.partition_point(|end| *end < offset))
+    }
+}
+
+/// The sections of `[[name]]`, or the one of `[name]`.
+fn entries<'n, 'a>(node: Option<&'n Node<'a>>) -> &'n [Node<'a>] {
+    let Some(node) = node else { return &[] };
+    node.get_ref().as_array().map_or(std::slice::from_ref(node), |array| array)
+}
+
+fn expect<'n, 'a, T>(
+    node: &'n Node<'a>,
+    read: impl FnOnce(&'n DeValue<'a>) -> Option<T>,
+    wanted: &str,
+) -> Result<T, String> {
+    let found = node.get_ref().type_str();
+    read(node.get_ref()).ok_or_else(|| format!("expected {wanted}, not this {found}"))
+}
+
+fn integer(value: &DeValue<'_>) -> Option<i128> {
+    let integer = value.as_integer()?;
+    i128::from_str_radix(integer.as_str(), integer.radix()).ok()
+}
+
+fn value(node: &Node<'_>) -> Result<Value, String> {
+    let read = |value: &DeValue<'_>| {
+        value.as_str().map(FieldValue::to_value).or_else(|| Some(integer(value)?.to_value()))
+    };
+    expect(node, read, "one value, in quotes or as a whole number")
+}
+
+/// Templates often quote what they fill in, so digits in quotes are a number too.
+fn number(node: &Node<'_>) -> Result<Number, String> {
+    let read = |value: &DeValue<'_>| match value.as_str().map(str::trim) {
+        Some(text) if text.eq_ignore_ascii_case("unlimited") => Some(Number::UNLIMITED),
+        Some(text) => text.parse().ok().map(Number::new),
+        None => integer(value).map(Number::new),
+    };
+    expect(node, read, "a whole number such as 1000, or \"unlimited\"")
+}
