@@ -11,7 +11,7 @@ const CHARGED_MODULUS: u64 = 1 << 48;
 
 #[derive(Clone, Debug)]
 pub(super) struct Bucket {
-    rate: u64,
+    pub(super) rate: u64,
     /// The time up to which it has been refilled.
     at: Micros,
     credit: u64,

@@ -115,7 +115,7 @@ impl Counter {
     /// How long until the demand fits.
     #[inline]
     pub(crate) fn wait(&self, demand: &Demand, now: Micros) -> Micros {
-        let excess = (self.used + demand.cost).saturating_sub(self.capacity);
+        let excess = (self.used + demand.cost).saturating_sub(demand.capacity);
         if excess == 0 {
             return 0;
         }
@@ -129,6 +129,17 @@ impl Counter {
     pub(crate) fn reading(&self, wait: Micros, now: Micros) -> Reading {
         let refill = if self.is_empty() { 0 } else { self.time_to_free(1, now) };
         Reading { used: self.used, wait, refill }
+    }
+
+    /// What a check would read, without taking on the demand's numbers.
+    pub(crate) fn preview(&self, demand: &Demand, now: Micros) -> Reading {
+        let read = |counter: &Self| counter.reading(counter.wait(demand, now), now);
+        if !matches!(self.state, State::Bucket(_)) {
+            return read(self);
+        }
+        let mut copy = self.clone();
+        copy.apply(demand);
+        read(&copy)
     }
 
     /// Adds the demand's cost, which is not 0, whether or not it fits.
@@ -165,6 +176,27 @@ impl Counter {
             State::Bucket(bucket) => bucket.refund(used, demand, stamp),
             State::Distinct(roster) => roster.remove(&demand.member, Some(stamp.at)),
         };
+    }
+
+    /// Raises what is used to what another store read, for about as long as its wait.
+    #[cfg(feature = "redis")]
+    pub(crate) fn catch_up(&mut self, reading: &Reading, now: Micros) {
+        let Some(unseen @ 1..) = reading.used.checked_sub(self.used) else { return };
+        match &mut self.state {
+            State::Sliding(log) => {
+                log.backdate(unseen, (now + reading.wait).saturating_sub(self.window));
+            }
+            State::Fixed(fixed) => _ = fixed.record(now),
+            State::Bucket(_) => {}
+            State::Concurrent(_) | State::Distinct(_) => return,
+        }
+        self.used = reading.used;
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn has_numbers_of(&self, demand: &Demand) -> bool {
+        self.capacity == demand.capacity
+            && !matches!(&self.state, State::Bucket(bucket) if bucket.rate != demand.rate)
     }
 
     #[inline]

@@ -65,6 +65,20 @@ impl Sliding {
         at
     }
 
+    /// Logs a charge before all the others, at `at` or with the oldest.
+    #[cfg(feature = "redis")]
+    pub(super) fn backdate(&mut self, count: u64, at: Micros) {
+        if self.newest.count == 0 {
+            self.newest = Entry { at, count };
+        } else if at < self.oldest_at && (self.older().len() as u64) < SLICES {
+            self.older.get_or_insert_default().push_front(Entry { at, count });
+        } else {
+            let oldest = self.older.as_mut().and_then(|older| older.front_mut());
+            oldest.unwrap_or(&mut self.newest).count += count;
+        }
+        self.find_oldest();
+    }
+
     /// The time of the entry with whose expiry `amount` has come back.
     #[inline]
     pub(super) fn time_of(&self, amount: u64) -> Micros {

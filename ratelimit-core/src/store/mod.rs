@@ -78,7 +78,9 @@ impl Store {
     pub(crate) fn check_here(&self, claim: &mut Claim, terms: &Terms) -> Option<Verdict> {
         #[cfg(feature = "redis")]
         if let Some(redis) = &self.redis {
-            let is_known = !terms.settled && redis.recall_denial(&mut claim.lines);
+            let is_known = !terms.settled
+                && redis.recall_denial(&mut claim.lines)
+                && !self.memory.expects_news(&claim.lines);
             return is_known.then_some(Verdict::Denied { is_degraded: false });
         }
         Some(self.memory.check(&mut claim.lines, self.failure_mode(terms) == OnStoreFailure::Deny))
@@ -107,7 +109,10 @@ impl Store {
                     self.memory.record(&mut claim.lines);
                     Verdict::Admitted { is_degraded: false }
                 }
-                (Ok(false), _) => Verdict::Denied { is_degraded: false },
+                (Ok(false), _) => {
+                    self.memory.record_denial(&claim.lines);
+                    Verdict::Denied { is_degraded: false }
+                }
                 (Err(failure), OnStoreFailure::Deny) => Verdict::Unavailable(failure),
                 (Err(_), OnStoreFailure::Allow) => {
                     claim.lines.clear();

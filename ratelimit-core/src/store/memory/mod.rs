@@ -1,5 +1,7 @@
 //! Counters in this process, in tables that lock apart from each other.
 
+#[cfg(feature = "redis")]
+mod mirror;
 mod shard;
 
 use std::fmt;
@@ -101,17 +103,6 @@ impl MemoryStore {
         Verdict::Admitted { is_degraded: !has_room }
     }
 
-    /// Charges lines that were admitted elsewhere.
-    #[cfg(feature = "redis")]
-    pub(super) fn record(&self, lines: &mut [Line]) {
-        let mut locked = self.lock(lines);
-        self.create_missing(&mut locked, lines);
-        for (at, line) in lines.iter_mut().enumerate() {
-            locked.counter(at).into_iter().for_each(|counter| counter.apply(&line.demand));
-            locked.charge(at, line);
-        }
-    }
-
     /// Refunds the lines that have a stamp, and charges those that have none.
     pub(super) fn adjust(&self, lines: &[Line]) {
         let mut locked = self.lock(lines);
@@ -136,9 +127,9 @@ impl MemoryStore {
         let mut locked = self.lock(lines);
         let now = locked.now;
         for (at, line) in lines.iter_mut().enumerate() {
-            let counter = locked.counter(at).cloned();
-            line.reading =
-                counter.map_or_else(Reading::default, |mut copy| assess(&mut copy, line, now));
+            if let Some(counter) = locked.counter(at) {
+                line.reading = counter.preview(&line.demand, now);
+            }
         }
     }
 

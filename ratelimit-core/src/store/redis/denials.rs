@@ -120,13 +120,12 @@ impl Denials {
         }
     }
 
-    /// Forgets a denial made under other numbers than the line's, which Redis is about to apply.
+    /// Forgets a denial made under other numbers or another cost, which this line is about to outdate.
     pub(super) fn forget_if_changed(&self, line: &Line, now: Micros) {
         if now < self.trusted_until.load(SeqCst) {
             let (hash, shard) = self.locate(&line.key);
-            let differs = |denial: &Denial| {
-                denial.key == line.key && denial.numbers[..2] != numbers(&line.demand)[..2]
-            };
+            let differs =
+                |denial: &Denial| denial.key == line.key && denial.numbers != numbers(&line.demand);
             if let Ok(entry) = lock(shard).find_entry(hash, differs) {
                 entry.remove();
             }
