@@ -1,3 +1,30 @@
 //! Both stores against one set of scenarios, and against a model.
 
+mod atomicity;
+mod bucket;
+mod concurrent;
+mod distinct;
+mod fixed;
+mod identity;
+mod model;
+mod numbers;
+mod settling;
+mod shadow;
 mod sliding;
+mod waiting;
+
+use std::time::Duration;
+
+use ratelimit_core::RateContext;
+
+const TICK: Duration = Duration::from_micros(1);
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(86_400);
+
+const ANYONE: &RateContext = &RateContext::new();
+
+fn user(name: &str) -> RateContext {
+    RateContext::new().user(name)
+}
