@@ -13,6 +13,7 @@ mod logs;
 mod manual;
 mod patience;
 mod port;
+mod proxy;
 mod server;
 
 pub use crate::deployment::{Cluster, Sentinels};
@@ -20,4 +21,5 @@ pub use crate::fixture::{Fixture, Store};
 pub use crate::logs::Logs;
 pub use crate::patience::{GENEROUS, eventually};
 pub use crate::port::Port;
+pub use crate::proxy::Proxy;
 pub use crate::server::Redis;

@@ -1,0 +1,167 @@
+//! Several processes, each with its own limiter, on one Redis.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use ratelimit_core::{Limiter, ManualClock, Policy, RateContext, policy};
+use ratelimit_tests::{Proxy, Redis, eventually};
+
+use crate::{THREE, admitted, remaining, strict, until_healthy, user};
+
+const SECOND: Duration = Duration::from_secs(1);
+const ANYONE: &RateContext = &RateContext::new();
+static ONE_SLOT: Policy = policy!(name = "slot", global = concurrent(1));
+
+fn on_clock(url: &str, clock: &ManualClock) -> Limiter {
+    strict(url).clock(clock).client_time(true).build().unwrap()
+}
+
+#[tokio::test]
+async fn clocks_that_differ_do_not_matter() {
+    let (redis, clocks) = (Redis::start(), [ManualClock::new(), ManualClock::new()]);
+    clocks[1].advance(10 * SECOND);
+    let limiters = clocks.map(|clock| strict(&redis.url()).clock(&clock).build().unwrap());
+    let policy = policy!(name = "p", window = "5s", global = 4);
+    let calls = (0..20).map(|call| admitted(&limiters[call % 2], &policy, ANYONE, 1));
+    assert_eq!(join_all(calls).await.iter().sum::<usize>(), 4);
+}
+
+#[tokio::test]
+async fn on_the_servers_clock_a_retry_after_the_wait_passes_and_keys_expire() {
+    let redis = Redis::start();
+    let limiter = strict(&redis.url()).build().unwrap();
+    let policy = policy!(
+        name = "p",
+        window = "200ms",
+        global = 1,
+        global = fixed(1, "200ms"),
+        global = bucket(1, "200ms")
+    );
+    let error = loop {
+        if let Err(error) = limiter.check(&policy, ANYONE).await {
+            break error;
+        }
+    };
+    tokio::time::sleep(error.retry_after().unwrap()).await;
+    assert_eq!(admitted(&limiter, &policy, ANYONE, 1).await, 1);
+    eventually("the keys have expired", async || redis.keys().is_empty()).await;
+}
+
+#[tokio::test]
+async fn one_call_is_one_script_call_and_waiting_calls_share_one() {
+    let redis = Redis::start();
+    let limiter = strict(&redis.url()).build().unwrap();
+    let policy = policy!(name = "p", window = "1h", global = 9999, global = fixed(9999, "1h"));
+    until_healthy(&limiter).await;
+    let before = redis.script_calls();
+    admitted(&limiter, &policy, ANYONE, 10).await;
+    assert_eq!(redis.script_calls() - before, 10);
+
+    redis.freeze();
+    let mut calls: Vec<_> = (0..1000).map(|_| Box::pin(limiter.check(&policy, ANYONE))).collect();
+    assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
+    redis.thaw();
+    assert!(join_all(calls).await.iter().all(Result::is_ok));
+    assert!((7..40).contains(&(redis.script_calls() - before - 10)));
+}
+
+#[tokio::test]
+async fn a_flood_of_denied_calls_stays_in_the_process_for_a_second_at_most() {
+    let (redis, clock) = (Redis::start(), ManualClock::new());
+    let [here, there] = [(); 2].map(|()| on_clock(&redis.url(), &clock));
+    let policy = policy!(name = "p", window = "1h", per_project = 2, per_user = 5);
+    let caller = |id: u32| RateContext::new().user(id).project("site");
+    assert_eq!(admitted(&here, &policy, &caller(0), 3).await, 2);
+
+    let before = redis.script_calls();
+    for id in 1..500 {
+        assert_eq!(admitted(&here, &policy, &caller(id), 1).await, 0);
+    }
+    assert_eq!(redis.script_calls(), before);
+
+    there.reset(&policy, &caller(0)).await.unwrap();
+    assert_eq!(remaining(&here, &policy, &caller(0)).await, [2, 5]);
+    clock.advance(SECOND);
+    assert_eq!(admitted(&here, &policy, &caller(0), 3).await, 2);
+}
+
+#[tokio::test]
+async fn a_policy_that_refunds_always_asks_redis() {
+    let (redis, clock) = (Redis::start(), ManualClock::new());
+    let [here, there] = [(); 2].map(|()| on_clock(&redis.url(), &clock));
+    let policy = policy!(name = "login", window = "1h", global = 1, count = "errors");
+    let attempt = there.check(&policy, ANYONE).await.unwrap();
+    assert_eq!(admitted(&here, &policy, ANYONE, 2).await, 0);
+    attempt.finish(&Ok::<(), ()>(())).await;
+    assert_eq!(admitted(&here, &policy, ANYONE, 2).await, 1);
+}
+
+#[tokio::test]
+async fn a_denial_in_flight_does_not_outlive_a_reset() {
+    let (redis, ada) = (Redis::start(), user("ada"));
+    let limiter = on_clock(&redis.url(), &ManualClock::new());
+    admitted(&limiter, &THREE, &ada, 3).await;
+    let mut late = Box::pin(limiter.check(&THREE, &ada));
+    redis.freeze();
+    assert!((&mut late).now_or_never().is_none());
+    redis.thaw();
+    limiter.reset(&THREE, &ada).await.unwrap();
+    assert!(late.await.unwrap_err().is_limited());
+    assert_eq!(admitted(&limiter, &THREE, &ada, 4).await, 3);
+}
+
+#[tokio::test]
+async fn a_long_body_keeps_its_slot() {
+    let (redis, clock) = (Redis::start(), ManualClock::new());
+    let [here, there] = [(); 2].map(|()| on_clock(&redis.url(), &clock));
+    let _running = here.check(&ONE_SLOT, ANYONE).await.unwrap();
+    let stored = || redis.query::<Vec<u8>>(&["GET", "rl:1:{slot}:c"]);
+    for _ in 0..4 {
+        let before = stored();
+        clock.advance(20 * SECOND);
+        eventually("the lease is renewed", async || stored() != before).await;
+        assert_eq!(admitted(&there, &ONE_SLOT, ANYONE, 1).await, 0);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_slot_of_a_process_that_vanished_is_free_within_thirty_seconds() {
+    let (redis, clock) = (Redis::start(), ManualClock::new());
+    let proxy = Proxy::to(&redis).await;
+    // Its clock stands still, as if it had been killed.
+    let _running =
+        on_clock(&proxy.url(), &ManualClock::new()).check(&ONE_SLOT, ANYONE).await.unwrap();
+    drop(proxy);
+
+    let survivor = on_clock(&redis.url(), &clock);
+    clock.advance(20 * SECOND);
+    assert_eq!(admitted(&survivor, &ONE_SLOT, ANYONE, 1).await, 0);
+    clock.advance(10 * SECOND);
+    assert_eq!(admitted(&survivor, &ONE_SLOT, ANYONE, 1).await, 1);
+}
+
+#[tokio::test]
+async fn a_caller_cancelled_before_its_reply_leaves_no_slot_taken() {
+    let redis = Redis::start();
+    let limiter = strict(&redis.url()).build().unwrap();
+    let mut call = Box::pin(limiter.check(&ONE_SLOT, ANYONE));
+    assert!((&mut call).now_or_never().is_none());
+    eventually("Redis has granted the slot", async || redis.keys() == ["rl:1:{slot}:c"]).await;
+    drop(call);
+    assert_eq!(remaining(&limiter, &ONE_SLOT, ANYONE).await, [1]);
+}
+
+#[tokio::test]
+async fn a_waiter_finds_a_slot_that_another_process_freed() {
+    let redis = Redis::start();
+    let [here, there] = [(); 2].map(|()| strict(&redis.url()).build().unwrap());
+    let running = there.check(&ONE_SLOT, ANYONE).await.unwrap();
+    let patient = policy!(name = "slot", global = concurrent(1), wait = "30s");
+    let before = redis.script_calls();
+    let free = async {
+        eventually("the waiter has asked", async || redis.script_calls() > before + 2).await;
+        drop(running);
+    };
+    tokio::join!(here.check(&patient, ANYONE), free).0.unwrap();
+}
