@@ -115,6 +115,7 @@ impl Error {
         self.clone()
     }
 
+    #[cfg(any(feature = "_web", feature = "graphql"))]
     pub(crate) fn is_handled(&self) -> bool {
         self.0.is_handled.load(Relaxed)
     }

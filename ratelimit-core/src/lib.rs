@@ -22,11 +22,15 @@ mod algorithm;
 mod clock;
 mod config_error;
 mod context;
+#[cfg(any(feature = "_web", feature = "graphql"))]
+mod edge;
 mod env;
 mod error;
 mod health;
 mod housekeeping;
 mod limiter;
+#[cfg(any(feature = "_web", feature = "overrides"))]
+mod network;
 #[cfg(feature = "overrides")]
 mod overrides;
 mod policy;
@@ -38,6 +42,14 @@ mod time;
 
 mod grammar {
     ratelimit_macros::grammar!();
+}
+
+/// The types that the layers make, for code that has to name them. Needs the `tower` or the `actix` feature.
+#[cfg(feature = "_web")]
+pub mod middleware {
+    #[cfg(feature = "tower")]
+    pub use crate::edge::tower::{ContextBody, ContextFuture, RateLimitBody, RateLimitFuture};
+    pub use crate::edge::web::{ContextService, RateLimitService};
 }
 
 #[doc(hidden)]
@@ -79,6 +91,10 @@ pub use ratelimit_macros::rate_limited;
 pub use crate::clock::ManualClock;
 pub use crate::config_error::ConfigError;
 pub use crate::context::{FieldValue, RateContext, Scoped, Value};
+#[cfg(feature = "graphql")]
+pub use crate::edge::graphql::RateLimitExtension;
+#[cfg(feature = "_web")]
+pub use crate::edge::web::{ContextLayer, HeaderStyle, RateLimitLayer};
 pub use crate::error::Error;
 pub use crate::health::Health;
 pub use crate::limiter::{

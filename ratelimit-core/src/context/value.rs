@@ -52,6 +52,12 @@ impl Value {
         Self { slot, long: None }
     }
 
+    /// The address of a trusted proxy, standing in for a client that it did not name.
+    #[cfg(feature = "_web")]
+    pub(crate) fn proxy(address: IpAddr) -> Self {
+        Self::short(Slot::proxy(address))
+    }
+
     /// The value as text, or `None` if it is absent.
     pub(crate) fn text(&self) -> Option<Cow<'_, str>> {
         match self.slot.content() {

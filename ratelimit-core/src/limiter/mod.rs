@@ -16,7 +16,11 @@ mod waiting;
 use std::fmt;
 use std::sync::Arc;
 
+#[cfg(feature = "_web")]
+pub(crate) use self::admission::Admission;
 pub use self::admission::admit;
+#[cfg(any(feature = "_web", feature = "graphql"))]
+pub(crate) use self::ambient::Ambient;
 pub use self::ambient::{InContext, InCurrentContext, spawn};
 pub use self::builder::LimiterBuilder;
 pub use self::permit::Permit;

@@ -36,30 +36,17 @@ struct Record {
 pub(crate) struct Seen {
     pub(crate) status: LimitStatus,
     /// Whether it counts errors. What remains of it would tell a guesser how many guesses are safe.
+    #[cfg_attr(not(feature = "_web"), expect(dead_code, reason = "only headers show limits"))]
     pub(crate) is_secret: bool,
 }
 
 impl Trail {
-    /// A new trail, inside the one in scope if there is one.
-    pub(crate) fn nested() -> Self {
-        Self(Arc::new(Shared { record: Mutex::default(), outer: Self::current() }))
-    }
-
     pub(crate) fn current() -> Option<Self> {
         TRAIL.try_with(Self::clone).ok()
     }
 
     pub(crate) fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
         TRAIL.sync_scope(self.clone(), work)
-    }
-
-    /// The refusal that was the last decision, unless the application has said that it handled it.
-    pub(crate) fn refusal(&self) -> Option<Error> {
-        lock(&self.0.record).refusal.clone().filter(|error| !error.is_handled())
-    }
-
-    pub(crate) fn limits(&self) -> Vec<Seen> {
-        lock(&self.0.record).limits.clone()
     }
 
     #[inline]
@@ -83,25 +70,65 @@ impl Trail {
     ) {
         // Outside a request there is no trail, and nobody to tell.
         let _ = TRAIL.try_with(|trail| {
-            let (statuses, is_secret) = (statuses(), terms.count == Some(Count::Errors));
+            let (mut statuses, is_secret) = (statuses(), terms.count == Some(Count::Errors));
             for trail in std::iter::successors(Some(trail), |trail| trail.0.outer.as_ref()) {
+                let is_last = trail.0.outer.is_none();
+                let statuses =
+                    if is_last { std::mem::take(&mut statuses) } else { statuses.clone() };
                 let mut record = lock(&trail.0.record);
                 set_refusal(&mut record.refusal);
-                for status in &statuses {
-                    record.note(Seen { status: status.clone(), is_secret });
+                for status in statuses {
+                    record.note(Seen { status, is_secret });
                 }
             }
         });
     }
 }
 
+/// What entry points do with a trail.
+#[cfg(any(feature = "_web", feature = "graphql"))]
+impl Trail {
+    /// A new trail, which passes all that it is told on to `outer`.
+    pub(crate) fn inside(outer: Option<Self>) -> Self {
+        Self(Arc::new(Shared { record: Mutex::default(), outer }))
+    }
+
+    /// The refusal that was the last decision, unless the application has said that it handled it.
+    pub(crate) fn refusal(&self) -> Option<Error> {
+        lock(&self.0.record).refusal.clone().filter(|error| !error.is_handled())
+    }
+
+    /// Like [`refusal`](Self::refusal), but gives each refusal only once.
+    #[cfg(feature = "graphql")]
+    pub(crate) fn take_refusal(&self) -> Option<Error> {
+        lock(&self.0.record).refusal.take().filter(|error| !error.is_handled())
+    }
+
+    #[cfg(feature = "graphql")]
+    pub(crate) fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        TRAIL.scope(self.clone(), future)
+    }
+
+    #[cfg(feature = "_web")]
+    pub(crate) fn with_limits<T>(&self, read: impl FnOnce(&[Seen]) -> T) -> T {
+        read(&lock(&self.0.record).limits)
+    }
+}
+
 impl Record {
     fn note(&mut self, seen: Seen) {
-        let identity = |seen: &Seen| seen.status.shape.identities[seen.status.index];
-        match self.limits.iter().position(|other| identity(other) == identity(&seen)) {
+        match self.limits.iter().position(|other| other.is(&seen.status)) {
             Some(at) => self.limits[at] = seen,
             None if self.limits.len() < MAX_LIMITS => self.limits.push(seen),
             None => {}
         }
+    }
+}
+
+impl Seen {
+    /// Whether `other` is of the same limit.
+    pub(crate) fn is(&self, other: &LimitStatus) -> bool {
+        let identity = |status: &LimitStatus| status.shape.identities[status.index];
+        identity(&self.status) == identity(other)
     }
 }

@@ -99,7 +99,10 @@ impl Exemption {
     ///
     /// A trusted proxy's address never matches where it stands in for a client that it did not name.
     pub fn network(network: impl AsRef<str>) -> Self {
-        Self { effect: clause::network(network.as_ref()).map(Effect::ExemptNetwork), policy: None }
+        Self {
+            effect: crate::network::parse(network.as_ref()).map(Effect::ExemptNetwork),
+            policy: None,
+        }
     }
 
     /// Narrows the exemption to the policy with this name.

@@ -24,7 +24,9 @@ fn rule(text: &str) -> Result<Rule, String> {
         [fields, algorithm] => (fields, algorithm, None),
         [fields, algorithm, window] => (fields, algorithm, Some(window)),
         _ => {
-            return Err("give the fields, algorithm and window, as in \"project:sliding:5m\"".into());
+            return Err(
+                "give the fields, algorithm and window, as in \"project:sliding:5m\"".into()
+            );
         }
     };
     let (algorithm, member) = algorithm

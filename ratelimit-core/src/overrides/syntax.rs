@@ -129,7 +129,7 @@ impl Reader {
         }
         for node in self.list(networks, "a list, as in networks = [\"10.0.0.0/8\"]") {
             let text = expect(node, DeValue::as_str, "a network in quotes");
-            let network = text.and_then(clause::network).map(Effect::ExemptNetwork);
+            let network = text.and_then(crate::network::parse).map(Effect::ExemptNetwork);
             effects.extend(self.located(node, network));
         }
         let clause = |(origin, effect)| Ok(Clause { origin, policy: policy.clone(), effect });

@@ -27,7 +27,7 @@ impl Kind {
 pub(crate) struct Shape {
     pub(crate) name: Box<str>,
     /// False for a default name, which is a module path and so is never shown to clients.
-    #[cfg_attr(not(any(feature = "tower", feature = "actix")), expect(dead_code))]
+    #[cfg_attr(not(feature = "_web"), expect(dead_code))]
     pub(crate) is_named: bool,
     pub(crate) rules: Box<[Rule]>,
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]

@@ -1,0 +1,55 @@
+//! What a client is told of a refusal, in any protocol.
+//!
+//! An error's own text is for the log. It may hold a module path, or the state of the store.
+
+use std::fmt;
+
+use crate::Error;
+use crate::telemetry::Sampler;
+use crate::time::whole_seconds;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Notice {
+    /// With the whole seconds after which the call fits, if it ever does.
+    Limited(Option<u64>),
+    Unavailable,
+    /// The application's mistake, such as a missing field.
+    Fault,
+}
+
+impl Notice {
+    pub(super) fn of(error: &Error) -> Self {
+        if error.is_limited() {
+            Self::Limited(error.retry_after().map(|wait| whole_seconds(wait).max(1)))
+        } else if error.is_unavailable() {
+            Self::Unavailable
+        } else {
+            Self::Fault
+        }
+    }
+
+    /// The notice that a client is about to get. The cause of a fault goes to the log instead.
+    pub(super) fn issue(error: &Error) -> Self {
+        static FAULTS: Sampler = Sampler::new();
+        let notice = Self::of(error);
+        if let Self::Fault = notice
+            && let Some(suppressed) = FAULTS.sample()
+        {
+            tracing::error!(suppressed, "a request failed with an internal error: {error}");
+        }
+        notice
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Limited(Some(seconds)) => write!(f, "rate limit exceeded: retry in {seconds}s"),
+            Self::Limited(None) => {
+                f.write_str("rate limit exceeded: the request costs more than the limit allows")
+            }
+            Self::Unavailable => f.write_str("the service is unavailable: retry later"),
+            Self::Fault => f.write_str("internal server error"),
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! [`RateLimitLayer`] as tower middleware.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::header::ACCEPT;
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::content::Content;
+use super::grpc;
+use crate::Error;
+use crate::edge::web::refusal::{self, Format};
+use crate::edge::web::{Choose, Hold, RateLimitLayer, RateLimitService};
+use crate::limiter::Admission;
+
+impl<S, P> Layer<S> for RateLimitLayer<P> {
+    type Service = RateLimitService<S, P>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        self.around(inner)
+    }
+}
+
+impl<S, P, In, Out> Service<Request<In>> for RateLimitService<S, P>
+where
+    S: Service<Request<In>, Response = Response<Out>> + Clone,
+    P: Choose<Request<In>>,
+    Out: Body<Data = Bytes>,
+{
+    type Response = Response<RateLimitBody<Out>>;
+    type Error = S::Error;
+    type Future = RateLimitFuture<S, P, In>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        // The service that was polled ready goes with the request, and a clone stays behind.
+        let ready = std::mem::replace(self, self.clone());
+        let state = State::Admitting { call: Some((ready, request)), admission: None };
+        RateLimitFuture { state, hold: Hold::default() }
+    }
+}
+
+pin_project! {
+    /// The future of a [`RateLimitService`]. Needs the `tower` feature.
+    #[must_use = "futures do nothing unless awaited"]
+    pub struct RateLimitFuture<S, P, In> where S: Service<Request<In>> {
+        #[pin]
+        state: State<(RateLimitService<S, P>, Request<In>), S::Future>,
+        hold: Hold,
+    }
+}
+
+pin_project! {
+    #[project = Projection]
+    enum State<Call, F> where F: Future {
+        // The limiter is asked on the first poll, since `call` runs outside an enclosing scope.
+        Admitting { call: Option<Call>, admission: Option<Admission> },
+        Running { #[pin] future: F },
+        Settling { output: Option<F::Output> },
+    }
+}
+
+impl<S, P, In, Out> Future for RateLimitFuture<S, P, In>
+where
+    S: Service<Request<In>, Response = Response<Out>>,
+    P: Choose<Request<In>>,
+    Out: Body<Data = Bytes>,
+{
+    type Output = Result<Response<RateLimitBody<Out>>, S::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        const OVER: &str = "polled after completion";
+        let mut this = self.project();
+        loop {
+            let next = match this.state.as_mut().project() {
+                Projection::Admitting { call, admission } => {
+                    let (service, request) = call.as_ref().expect(OVER);
+                    if admission.is_none() {
+                        *admission = service.layer.admit(request);
+                    }
+                    if let Some(admission) = admission {
+                        match ready!(Pin::new(admission).poll(cx)) {
+                            Ok(permit) => *this.hold = Hold::new(permit),
+                            Err(error) => {
+                                return Poll::Ready(Ok(refuse(&error, request.headers())));
+                            }
+                        }
+                    }
+                    let (mut service, request) = call.take().expect(OVER);
+                    State::Running { future: service.inner.call(request) }
+                }
+                Projection::Running { future } => {
+                    let output = ready!(future.poll(cx));
+                    match &output {
+                        Ok(response) => record_outcome(this.hold, response),
+                        Err(_) => this.hold.record(false),
+                    }
+                    State::Settling { output: Some(output) }
+                }
+                Projection::Settling { output } => {
+                    let goes_on =
+                        matches!(output, Some(Ok(response)) if !response.body().is_end_stream());
+                    if !(goes_on && this.hold.awaits_body()) {
+                        ready!(this.hold.poll_close(cx));
+                    }
+                    let (response, hold) = (output.take().expect(OVER)?, std::mem::take(this.hold));
+                    let wrap = |body| RateLimitBody {
+                        content: Content::Inner { body },
+                        hold,
+                        end: End::Ahead,
+                    };
+                    return Poll::Ready(Ok(response.map(wrap)));
+                }
+            };
+            this.state.set(next);
+        }
+    }
+}
+
+impl<S: Service<Request<In>>, P, In> fmt::Debug for RateLimitFuture<S, P, In> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitFuture").finish_non_exhaustive()
+    }
+}
+
+fn refuse<B: Body>(error: &Error, request: &HeaderMap) -> Response<RateLimitBody<B>> {
+    let accept = request.get(ACCEPT).map(HeaderValue::as_bytes);
+    let response = match grpc::content_type(request) {
+        Some(content_type) => grpc::refusal(error, content_type.clone()),
+        None => refusal::response(error, Format::negotiate(accept)),
+    };
+    response.map(|text| RateLimitBody { content: Content::text(text), ..RateLimitBody::default() })
+}
+
+/// Only the response says whether it is gRPC, so that no client can disguise its failures.
+fn record_outcome<B>(hold: &mut Hold, response: &Response<B>) {
+    if response.status() != StatusCode::OK || grpc::content_type(response.headers()).is_none() {
+        hold.record_status(response.status());
+    } else if let Some(status) = grpc::status(response.headers()) {
+        hold.record(status == grpc::OK);
+    }
+}
+
+pin_project! {
+    /// A response's body, which holds its route's `concurrent` slots. Needs the `tower` feature.
+    pub struct RateLimitBody<B> where B: Body {
+        #[pin]
+        content: Content<B>,
+        hold: Hold,
+        end: End<B::Error>,
+    }
+}
+
+enum End<E> {
+    Ahead,
+    /// The last of the body, kept back while the permit is settled.
+    Reached(Option<Result<Frame<Bytes>, E>>),
+}
+
+impl<B: Body<Data = Bytes>> Body for RateLimitBody<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let mut this = self.project();
+        if this.hold.awaits_body() {
+            let frame = ready!(this.content.as_mut().poll_frame(cx));
+            if let Some(Ok(frame)) = &frame
+                && let Some(status) = frame.trailers_ref().and_then(grpc::status)
+            {
+                this.hold.record(status == grpc::OK);
+            }
+            if matches!(&frame, Some(Ok(frame)) if frame.is_data()) && !this.content.is_end_stream()
+            {
+                return Poll::Ready(frame);
+            }
+            *this.end = End::Reached(frame);
+        }
+        match this.end {
+            End::Ahead => this.content.poll_frame(cx),
+            End::Reached(frame) => this.hold.poll_close(cx).map(|()| frame.take()),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        !matches!(self.end, End::Reached(Some(_))) && self.content.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.end {
+            End::Reached(Some(Ok(frame))) => {
+                SizeHint::with_exact(frame.data_ref().map_or(0, Bytes::len) as u64)
+            }
+            _ => self.content.size_hint(),
+        }
+    }
+}
+
+impl<B: Body> Default for RateLimitBody<B> {
+    fn default() -> Self {
+        Self { content: Content::default(), hold: Hold::default(), end: End::Ahead }
+    }
+}
+
+impl<B: Body> fmt::Debug for RateLimitBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateLimitBody").field("hold", &self.hold).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! Works out the client's address. No other code reads a forwarding header.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use http::HeaderName;
+use http::header::FORWARDED;
+use ipnet::IpNet;
+
+use super::{Headers, hops};
+use crate::{FieldValue, Value};
+
+/// No real chain of proxies is longer. It bounds the work that one request can cause.
+const MAX_HOPS: usize = 32;
+
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+
+#[derive(Clone, Debug)]
+pub(super) struct Resolver {
+    pub(super) trusted: Vec<IpNet>,
+    pub(super) header: HeaderName,
+    has_warned: Arc<AtomicBool>,
+}
+
+impl Default for Resolver {
+    fn default() -> Self {
+        Self { trusted: Vec::new(), header: X_FORWARDED_FOR, has_warned: Arc::default() }
+    }
+}
+
+impl Resolver {
+    /// The value of `ip` for a request that came from `peer`.
+    pub(super) fn resolve(&self, peer: IpAddr, headers: &impl Headers) -> Value {
+        let peer = peer.to_canonical();
+        if !self.trusts(peer) {
+            self.warn_if_proxy(peer, headers);
+            return peer.to_value();
+        }
+        let lines = headers.lines(&self.header).rev();
+        if self.header == FORWARDED {
+            self.follow(peer, lines.flat_map(hops::in_forwarded))
+        } else {
+            self.follow(peer, lines.flat_map(hops::in_list))
+        }
+    }
+
+    /// Walks away from a trusted peer, for as long as each hop is trusted to name the next.
+    fn follow(&self, peer: IpAddr, hops: impl Iterator<Item = Option<IpAddr>>) -> Value {
+        let mut named = None;
+        for (passed, hop) in hops.enumerate() {
+            match hop.filter(|_| passed < MAX_HOPS) {
+                Some(proxy) if self.trusts(proxy) => named = Some(proxy),
+                Some(client) => return client.to_value(),
+                None => return Value::proxy(named.unwrap_or(peer)),
+            }
+        }
+        // If every hop is trusted, the first of them is a client inside the trusted networks.
+        named.map_or_else(|| Value::proxy(peer), |client| client.to_value())
+    }
+
+    fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted.iter().any(|network| network.contains(&address))
+    }
+
+    fn warn_if_proxy(&self, peer: IpAddr, headers: &impl Headers) {
+        if self.has_warned.load(Relaxed) || !is_private(peer) {
+            return;
+        }
+        let mut names =
+            [&self.header].into_iter().cloned().chain([X_FORWARDED_FOR, FORWARDED, X_REAL_IP]);
+        if let Some(header) = names.find(|name| headers.has(name))
+            && !self.has_warned.swap(true, Relaxed)
+        {
+            tracing::warn!(
+                %peer,
+                %header,
+                "a forwarding header from an untrusted private address is ignored, so everyone \
+                 behind that address shares one budget: if it is your proxy, add it to \
+                 RATE_LIMIT_TRUSTED_PROXY_CIDRS"
+            );
+        }
+    }
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => {
+            // Some clouds put their load balancers in the shared address space of RFC 6598.
+            let is_shared = matches!(v4.octets(), [100, 64..128, ..]);
+            v4.is_private() || v4.is_loopback() || v4.is_link_local() || is_shared
+        }
+        IpAddr::V6(v6) => v6.is_unique_local() || v6.is_loopback() || v6.is_unicast_link_local(),
+    }
+}
