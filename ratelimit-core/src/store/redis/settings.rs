@@ -86,7 +86,7 @@ impl Servers {
                 .collect()
         };
         let parsed = urls.iter().enumerate().map(|(index, url)| {
-            parse_url(url).map_err(|problem| {
+            parse_url(url, index == 0).map_err(|problem| {
                 let which = if urls.len() > 1 { format!("in URL {} of {}, ", index + 1, urls.len()) } else { String::new() };
                 format!("{which}{problem} (expected redis://[user:password@]host[:port][/db], with the password percent-encoded)")
             })
@@ -97,7 +97,7 @@ impl Servers {
     }
 }
 
-fn parse_url(text: &str) -> Result<ConnectionInfo, String> {
+fn parse_url(text: &str, is_first: bool) -> Result<ConnectionInfo, String> {
     const SCHEMES: [&str; 7] =
         ["redis", "rediss", "valkey", "valkeys", "unix", "redis+unix", "valkey+unix"];
     if !text.contains(":/") {
@@ -105,7 +105,9 @@ fn parse_url(text: &str) -> Result<ConnectionInfo, String> {
     }
     let url = url::Url::parse(text).map_err(|error| error.to_string())?;
     if !SCHEMES.contains(&url.scheme()) {
-        return Err(format!("the scheme {:?} is not `redis`, `rediss` or `unix`", url.scheme()));
+        // In a list, what passes for a scheme may be the end of a password with a comma in it.
+        let scheme = if is_first { format!(" {:?}", url.scheme()) } else { String::new() };
+        return Err(format!("the scheme{scheme} is not `redis`, `rediss` or `unix`"));
     }
     if ["rediss", "valkeys"].contains(&url.scheme()) && !cfg!(feature = "tls") {
         return Err(needs_feature("tls"));
