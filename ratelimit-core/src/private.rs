@@ -1,5 +1,7 @@
 //! What the macros expand to. Nothing here is stable: the two crates are released together.
 
+use std::marker::PhantomData;
+
 pub use crate::limiter::admit;
 use crate::policy::Call;
 pub use crate::policy::{Kind, Name, Number, Numbers, Template, Terms};
@@ -105,4 +107,46 @@ pub fn settle(permit: Permit, cost: Number) -> impl Future<Output = ()> + Send {
 #[inline]
 pub fn finish(permit: Permit, is_success: bool) -> impl Future<Output = ()> + Send {
     permit.close_with_outcome(is_success).arrival()
+}
+
+/// Keeps a result back until the store has its settlement, if that costs the function no `Send`.
+///
+/// Method lookup finds the `hold` here for a result that is `Send`, and otherwise [`Unheld`]'s.
+#[derive(Debug)]
+pub struct Holder<R>(PhantomData<fn() -> R>);
+
+impl<R> Holder<R> {
+    #[inline]
+    pub fn of(_result: &R) -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<R: Send> Holder<R> {
+    #[inline]
+    pub fn hold(self, result: R, delivery: impl Future) -> Result<impl Future<Output = R>, R> {
+        Ok(async {
+            delivery.await;
+            result
+        })
+    }
+}
+
+impl<R> std::ops::Deref for Holder<R> {
+    type Target = Unheld;
+
+    fn deref(&self) -> &Unheld {
+        &Unheld
+    }
+}
+
+#[derive(Debug)]
+pub struct Unheld;
+
+impl Unheld {
+    /// Gives the result back at once. The settlement is already on its way.
+    #[inline]
+    pub fn hold<R>(&self, result: R, _delivery: impl Future) -> Result<std::future::Pending<R>, R> {
+        Err(result)
+    }
 }

@@ -64,6 +64,9 @@ pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> Tok
     if context.is_some() {
         body = quote!(#fields.scope(#body));
     }
+    if !acts_afterwards {
+        return quote!({ #admit ::core::mem::drop(#permit); #body.await });
+    }
     let finish = if let Some(settle) = &options.settle {
         let settle = &settle.value;
         let cost = quote_spanned!(near(settle)=> true_cost(&#result, #settle));
@@ -71,13 +74,18 @@ pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> Tok
     } else {
         quote!(#private::finish(#permit, #private::Refusable::is_success(&#result)))
     };
-    let finishing = local("__finishing");
+    let [delivery, ending] = ["__delivery", "__ending"].map(local);
     quote!({
         #admit
-        let #result = #body.await;
-        let #finishing = #finish;
-        #finishing.await;
-        #result
+        let #ending = {
+            let #result = #body.await;
+            let #delivery = #finish;
+            match #private::Holder::of(&#result).hold(#result, #delivery) {
+                ::core::result::Result::Ok(#ending) => #ending,
+                ::core::result::Result::Err(#result) => return #result,
+            }
+        };
+        #ending.await
     })
 }
 
