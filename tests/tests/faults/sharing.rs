@@ -165,3 +165,20 @@ async fn a_waiter_finds_a_slot_that_another_process_freed() {
     };
     tokio::join!(here.check(&patient, ANYONE), free).0.unwrap();
 }
+
+#[tokio::test]
+async fn a_function_returns_only_once_redis_has_freed_its_slot() {
+    #[ratelimit_core::rate_limited(policy = ONE_SLOT)]
+    async fn freeze(redis: &Redis, has_run: &std::cell::Cell<bool>) -> anyhow::Result<()> {
+        redis.freeze();
+        has_run.set(true);
+        Ok(())
+    }
+    let (redis, has_run) = (Redis::start(), false.into());
+    let mut call = Box::pin(strict(&redis.url()).build().unwrap().scope(freeze(&redis, &has_run)));
+    eventually("the body has run", async || (&mut call).now_or_never().is_none() && has_run.get())
+        .await;
+    redis.thaw();
+    call.await.unwrap();
+    assert_eq!(redis.keys().len(), 0);
+}

@@ -1,0 +1,87 @@
+//! The memory store's cap and its housekeeping.
+
+use std::time::Duration;
+
+use ratelimit_core::{Limiter, Policy, RateContext, policy};
+use ratelimit_tests::{Fixture, Store, eventually};
+
+static TEN: Policy = policy!(name = "p", window = "1h", per_user = 10);
+
+fn capped(counters: usize) -> Fixture {
+    Fixture::with(Store::Memory, Limiter::builder().max_counters(counters))
+}
+
+fn user(id: impl ratelimit_core::FieldValue) -> RateContext {
+    RateContext::new().user(id)
+}
+
+#[tokio::test]
+async fn a_flood_of_new_keys_frees_no_exhausted_caller_and_no_slot() {
+    for (cap, flood) in [(100, 10_000), (5000, 30_000)] {
+        let (fx, slots) = (capped(cap), policy!(name = "p", per_user = concurrent(9)));
+        assert_eq!(fx.admitted(&TEN, &user("exhausted"), 11).await, 10);
+        fx.admitted(&TEN, &user("half"), 5).await;
+        let _running = fx.limiter.check(&slots, &user("busy")).await.unwrap();
+        for id in 0..flood {
+            assert!(!fx.limiter.check(&TEN, &user(id)).await.unwrap().is_degraded());
+            assert!(fx.limiter.health().await.counters() <= cap);
+        }
+        assert_eq!(fx.admitted(&TEN, &user("exhausted"), 1).await, 0);
+        assert_eq!(fx.remaining(&TEN, &user("half")).await, [5]);
+        assert_eq!(fx.remaining(&slots, &user("busy")).await, [8]);
+        let health = fx.limiter.health().await;
+        assert_eq!(health.evictions() + health.counters() as u64, flood + 3);
+    }
+}
+
+#[tokio::test]
+async fn expired_counters_go_first_and_then_the_least_used() {
+    let fx = capped(3);
+    fx.admitted(&policy!(name = "p", window = "1s", global = 1), &user(""), 1).await;
+    fx.admitted(&TEN, &user("more"), 3).await;
+    fx.admitted(&TEN, &user("less"), 1).await;
+    fx.advance(Duration::from_secs(1));
+
+    fx.admitted(&TEN, &user("third"), 2).await;
+    assert_eq!(fx.limiter.health().await.evictions(), 0);
+    fx.admitted(&TEN, &user("fourth"), 1).await;
+    for (name, left) in [("more", 7), ("less", 10), ("third", 8), ("fourth", 9)] {
+        assert_eq!(fx.remaining(&TEN, &user(name)).await, [left], "{name}");
+    }
+}
+
+#[tokio::test]
+async fn when_nothing_can_go_a_new_limit_is_skipped_and_the_decision_says_so() {
+    let fx = capped(2);
+    let policy = policy!(name = "p", window = "1h", per_user = 1, global = 3);
+    let money =
+        policy!(name = "p", window = "1h", per_user = 1, global = 3, on_store_failure = "deny");
+    fx.admitted(&policy, &user("ada"), 1).await;
+
+    assert!(fx.limiter.check(&money, &user("bob")).await.unwrap_err().is_unavailable());
+    assert!(fx.limiter.check(&policy, &user("bob")).await.unwrap().is_degraded());
+    assert_eq!(fx.admitted(&policy, &user("bob"), 5).await, 1, "the global limit still holds");
+    assert!(fx.limiter.health().await.problems()[0].contains("max_counters"));
+
+    fx.advance(Duration::from_secs(3600));
+    assert!(!fx.limiter.check(&money, &user("bob")).await.unwrap().is_degraded());
+}
+
+#[tokio::test]
+async fn expired_counters_are_freed_without_any_call() {
+    let fx = Fixture::new(Store::Memory);
+    let policy = policy!(
+        name = "p",
+        per_user = sliding(9, "1m"),
+        per_user = fixed(9, "1m"),
+        per_user = bucket(9, "1m"),
+        per_user = concurrent(9),
+        per_user = distinct(project, 9, "1m"),
+    );
+    for id in 0..500 {
+        fx.admitted(&policy, &user(id).project("site"), 2).await;
+    }
+    assert!(fx.limiter.health().await.counters() >= 2000);
+    fx.advance(Duration::from_secs(60));
+    eventually("they are freed", async || fx.limiter.health().await.counters() == 0).await;
+}
