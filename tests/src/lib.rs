@@ -15,6 +15,8 @@ mod patience;
 mod port;
 mod proxy;
 mod server;
+mod service;
+mod site;
 
 pub use crate::deployment::{Cluster, Sentinels};
 pub use crate::fixture::{Fixture, Store};
@@ -23,3 +25,5 @@ pub use crate::patience::{GENEROUS, eventually};
 pub use crate::port::Port;
 pub use crate::proxy::Proxy;
 pub use crate::server::Redis;
+pub use crate::service::Service;
+pub use crate::site::{Fetch, Reply, Site};

@@ -1,0 +1,162 @@
+//! The headers that say where a caller stands.
+
+use std::time::{Duration, SystemTime};
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use ratelimit_core::{Error, HeaderStyle, Policy, RateLimitLayer, policy, rate_limited};
+use ratelimit_tests::{Fetch, Reply, Site};
+
+use crate::support::{CatchAll, layer, serve, spend};
+
+static API: Policy = policy!(name = "api", global = sliding(100, "1h"), per_ip = sliding(2, "1m"));
+
+async fn site(style: HeaderStyle, policy: &Policy, status: StatusCode) -> Site {
+    let routes = Router::new().route("/", get(async move || status));
+    Site::serve(routes.layer(RateLimitLayer::new(policy)).layer(layer().header_style(style))).await
+}
+
+fn limit_headers(reply: &Reply) -> Vec<&str> {
+    reply
+        .headers
+        .keys()
+        .map(AsRef::as_ref)
+        .filter(|name: &&str| name.contains("ratelimit"))
+        .collect()
+}
+
+fn seconds_from_now(seconds: u64) -> u64 {
+    (SystemTime::UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(seconds)).as_secs()
+}
+
+#[tokio::test]
+async fn success_lists_every_limit_tightest_first_and_a_denial_the_exceeded() {
+    let site = site(HeaderStyle::default(), &API, StatusCode::OK).await;
+    let reply = site.get("/").fetch().await;
+    assert_eq!(
+        reply.header("ratelimit-policy"),
+        Some(r#""api/ip:sliding:1m";q=2;w=60, "api/global:sliding:1h";q=100;w=3600"#)
+    );
+    assert_eq!(
+        reply.header("ratelimit"),
+        Some(r#""api/ip:sliding:1m";r=1;t=60, "api/global:sliding:1h";r=99;t=3600"#)
+    );
+
+    site.get("/").fetch().await;
+    let reply = site.get("/").fetch().await;
+    assert_eq!(reply.header("ratelimit-policy"), Some(r#""api/ip:sliding:1m";q=2;w=60"#));
+    assert_eq!(reply.header("ratelimit"), Some(r#""api/ip:sliding:1m";r=0;t=60"#));
+}
+
+#[tokio::test]
+async fn a_denial_leaves_out_the_policies_that_it_passed() {
+    let route = get(async || spend(&API.with_cost(2)).await.map_err(CatchAll::from));
+    let outer = RateLimitLayer::new(policy!(name = "outer", window = "1m", per_ip = 9));
+    let site = serve(Router::new().route("/", route).layer(outer)).await;
+    assert_eq!(site.get("/").fetch().await.header("ratelimit").unwrap().split(", ").count(), 3);
+    assert_eq!(
+        site.get("/").fetch().await.header("ratelimit"),
+        Some(r#""api/ip:sliding:1m";r=0;t=60"#)
+    );
+}
+
+#[tokio::test]
+async fn every_algorithm_has_a_valid_policy_item() {
+    let policy = policy!(
+        name = "all",
+        global = concurrent(2),
+        global = bucket(1, "1500ms", burst = 4),
+        global = distinct(ip, 5, "1d"),
+    );
+    let reply = site(HeaderStyle::Ietf, &policy, StatusCode::OK).await.get("/").fetch().await;
+    let items = [
+        r#""all/global:concurrent";q=2;qu="concurrent-requests""#,
+        r#""all/global:bucket:1s500ms";q=1;w=2"#,
+        r#""all/global:distinct(ip):1d";q=5;w=86400"#,
+    ];
+    assert!(reply.header("ratelimit-policy").unwrap().split(", ").eq(items), "{reply:?}");
+}
+
+#[rate_limited(window = "1m", per_user = 1, context(user = "private-name"))]
+async fn unnamed() -> Result<(), Error> {
+    unnamed_too().await
+}
+
+#[rate_limited(window = "1m", per_user = 5)]
+async fn unnamed_too() -> Result<(), Error> {
+    Ok(())
+}
+
+#[tokio::test]
+async fn neither_a_module_path_nor_a_value_is_shown() {
+    for style in [HeaderStyle::Ietf, HeaderStyle::GitHub, HeaderStyle::GitLab] {
+        let routes =
+            Router::new().route("/", get(async || unnamed().await.map_err(CatchAll::from)));
+        let site = Site::serve(routes.layer(layer().header_style(style))).await;
+        for status in [200, 429] {
+            let reply = site.get("/").fetch().await;
+            let text = format!("{reply:?}");
+            assert_eq!(reply.status, status);
+            assert!(text.contains("user:sliding:1m"), "{text}");
+            assert!(!text.contains("unnamed") && !text.contains("private-name"), "{text}");
+            if style == HeaderStyle::Ietf {
+                assert_eq!(reply.header("ratelimit"), Some(r#""user:sliding:1m";r=0;t=60"#));
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_remains_of_a_count_of_errors_is_never_shown() {
+    let guesses = policy!(name = "guesses", window = "1m", per_ip = 2, count = "errors");
+    for style in [HeaderStyle::Ietf, HeaderStyle::GitHub, HeaderStyle::GitLab] {
+        let site = site(style, &guesses, StatusCode::UNAUTHORIZED).await;
+        for (status, retry_after) in [(401, None), (401, None), (429, Some("60"))] {
+            let reply = site.get("/").fetch().await;
+            assert_eq!((reply.status, reply.header("retry-after")), (status, retry_after));
+            assert_eq!(limit_headers(&reply), [""; 0]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refund_shows_in_the_same_response() {
+    let policy = policy!(name = "sent", window = "1m", per_ip = 2, count = "successes");
+    let reply =
+        site(HeaderStyle::Ietf, &policy, StatusCode::NOT_FOUND).await.get("/").fetch().await;
+    assert!(reply.header("ratelimit").unwrap().contains(";r=2"), "{reply:?}");
+}
+
+#[tokio::test]
+async fn the_github_and_gitlab_styles_give_the_tightest_limit() {
+    for (style, prefix, used, name) in [
+        (HeaderStyle::GitHub, "x-ratelimit", "used", "resource"),
+        (HeaderStyle::GitLab, "ratelimit", "observed", "name"),
+    ] {
+        let site = site(style, &API, StatusCode::OK).await;
+        for (status, numbers) in
+            [(200, ["2", "1", "1"]), (200, ["2", "0", "2"]), (429, ["2", "0", "2"])]
+        {
+            let earliest = seconds_from_now(60);
+            let reply = site.get("/").fetch().await;
+            let header = |suffix| reply.header(&format!("{prefix}-{suffix}")).unwrap();
+
+            assert_eq!((reply.status, ["limit", "remaining", used].map(header)), (status, numbers));
+            assert_eq!(header(name), "api/ip:sliding:1m");
+            assert!((earliest..=seconds_from_now(61)).contains(&header("reset").parse().unwrap()));
+            let date = reply.header("ratelimit-resettime").filter(|date| date.ends_with(" GMT"));
+            assert_eq!(date.is_some(), style == HeaderStyle::GitLab && status == 429);
+            assert_eq!(limit_headers(&reply).len(), 5 + usize::from(date.is_some()));
+        }
+    }
+}
+
+#[tokio::test]
+async fn with_no_style_only_retry_after_is_sent() {
+    let site = site(HeaderStyle::None, &API, StatusCode::OK).await;
+    for retry_after in [None, None, Some("60")] {
+        let reply = site.get("/").fetch().await;
+        assert_eq!((limit_headers(&reply), reply.header("retry-after")), (vec![], retry_after));
+    }
+}
