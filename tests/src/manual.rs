@@ -2,3 +2,12 @@
 
 #[doc = include_str!("../../README.md")]
 mod readme {}
+
+#[doc = include_str!("../../docs/entry-points.md")]
+mod entry_points {}
+
+#[doc = include_str!("../../docs/examples.md")]
+mod examples {}
+
+#[doc = include_str!("../../docs/recipes.md")]
+mod recipes {}
