@@ -57,8 +57,9 @@ impl Connection {
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let login = login.clone().set_skip_set_lib_name();
-        let (commands, driver) =
-            MultiplexedConnection::new_with_config(&login, stream, config).await?;
+        let (commands, driver) = MultiplexedConnection::new_with_config(&login, stream, config)
+            .await
+            .map_err(without_echo)?;
         Ok(Self { commands, driver: Task(tokio::spawn(driver)) })
     }
 }
@@ -113,6 +114,15 @@ async fn tcp(host: &str, port: u16) -> std::io::Result<TcpStream> {
     let stream = TcpStream::connect((host, port)).await?;
     stream.set_nodelay(true)?;
     Ok(stream)
+}
+
+/// A server that lacks `AUTH` or `HELLO` quotes its arguments, and so the password.
+fn without_echo(error: RedisError) -> RedisError {
+    if error.to_string().contains("args beginning with") {
+        (redis::ErrorKind::Client, "the server does not know the commands for logging in").into()
+    } else {
+        error
+    }
 }
 
 fn unsupported() -> RedisError {
