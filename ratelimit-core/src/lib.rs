@@ -19,6 +19,8 @@
 //! ```
 
 mod algorithm;
+#[cfg(feature = "cli")]
+mod cli;
 mod clock;
 mod config_error;
 mod context;
@@ -89,6 +91,9 @@ pub use ratelimit_macros::policy;
 /// ```
 pub use ratelimit_macros::rate_limited;
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use crate::cli::main as __cli_main;
 pub use crate::clock::ManualClock;
 pub use crate::config_error::ConfigError;
 pub use crate::context::{FieldValue, RateContext, Scoped, Value};

@@ -23,6 +23,11 @@ impl Bucket {
         Self { rate, at: 0, credit: 0, charged: 0 }
     }
 
+    #[cfg(feature = "cli")]
+    pub(super) fn restore(rate: u64, at: Micros, credit: u64) -> Self {
+        Self { at, credit, ..Self::new(rate) }
+    }
+
     /// Refills up to `now`, at the rate last applied, and gives what is still used.
     pub(super) fn refill(&mut self, used: u64, window: Micros, now: Micros) -> u64 {
         let (tokens, credit) = earned(now.saturating_sub(self.at), self.rate, self.credit, window);

@@ -5,11 +5,15 @@
 
 mod bucket;
 mod fixed;
+#[cfg(feature = "cli")]
+mod restore;
 mod roster;
 mod sliding;
 
 use self::bucket::Bucket;
 use self::fixed::Fixed;
+#[cfg(feature = "cli")]
+pub(crate) use self::restore::Saved;
 use self::roster::Roster;
 use self::sliding::Sliding;
 use crate::policy::Kind;

@@ -10,6 +10,8 @@ use super::{Engine, Limiter};
 use crate::clock::Clock;
 #[cfg(feature = "overrides")]
 use crate::overrides::{Live, Overrides, Source};
+#[cfg(feature = "redis")]
+use crate::store::redis::{RedisStore, Settings};
 use crate::store::{MemoryStore, Store};
 use crate::{ConfigError, ManualClock, OnStoreFailure};
 
@@ -42,7 +44,7 @@ pub struct LimiterBuilder {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mode {
+pub(crate) enum Mode {
     Memory,
     Disabled,
     Redis,
@@ -129,7 +131,7 @@ impl LimiterBuilder {
             Mode::Disabled => Limiter::disabled(),
             #[cfg(feature = "redis")]
             Mode::Redis => {
-                let redis = Some(self.redis.store(&self.clock)?);
+                let redis = Some(RedisStore::new(self.redis_settings()?));
                 self.finish(Store { redis, ..self.memory_store(MAX_COUNTERS_BEHIND_REDIS) })
             }
             _ => self.build_memory(),
@@ -139,6 +141,16 @@ impl LimiterBuilder {
             live.start(source)?;
         }
         Ok(limiter)
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn redis_settings(&self) -> Result<Settings, ConfigError> {
+        self.redis.settings(&self.clock)
     }
 
     pub(super) fn build_memory(&self) -> Limiter {

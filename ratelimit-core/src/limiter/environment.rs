@@ -7,7 +7,7 @@ use super::builder::Mode;
 use crate::env::{Env, keyword};
 use crate::{ConfigError, OnStoreFailure};
 
-const MODE: &str = "RATE_LIMIT_MODE";
+pub(crate) const MODE: &str = "RATE_LIMIT_MODE";
 pub(crate) const OVERRIDES: &str = "RATE_LIMIT_OVERRIDES";
 
 impl LimiterBuilder {
@@ -41,7 +41,7 @@ impl LimiterBuilder {
         Self::read(&Env(&|name| vars.get(std::ffi::OsStr::new(name)).cloned()))
     }
 
-    fn read(env: &Env<'_>) -> Result<Self, ConfigError> {
+    pub(crate) fn read(env: &Env<'_>) -> Result<Self, ConfigError> {
         let modes =
             [("redis", Mode::Redis), ("memory", Mode::Memory), ("disabled", Mode::Disabled)];
         let mode = env.parse(MODE, |text| keyword(text, &modes))?;
@@ -77,5 +77,21 @@ impl LimiterBuilder {
             }
         }
         Ok(builder)
+    }
+}
+
+#[cfg(all(test, not(feature = "overrides")))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overrides_file_is_refused_without_the_feature_unless_limits_are_disabled() {
+        let read = |mode| LimiterBuilder::from_vars([(MODE, mode), (OVERRIDES, "limits.toml")]);
+        assert_eq!(
+            read("memory").unwrap_err().to_string(),
+            "RATE_LIMIT_OVERRIDES: this needs the `overrides` feature of ratelimit-core: \
+             enable it, or unset this"
+        );
+        assert!(read("disabled").is_ok());
     }
 }

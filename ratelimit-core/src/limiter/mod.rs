@@ -27,6 +27,11 @@ pub use self::permit::Permit;
 use self::plan::{Plan, Purpose};
 pub(crate) use self::trail::Trail;
 use self::waiting::WaitingRoom;
+#[cfg(feature = "cli")]
+pub(crate) use self::{
+    builder::Mode,
+    environment::{MODE, OVERRIDES},
+};
 use crate::clock::Clock;
 use crate::error::Cause;
 use crate::policy::{Call, Terms};

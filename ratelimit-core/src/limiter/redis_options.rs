@@ -9,7 +9,7 @@ use crate::env::{Env, keyword};
 use crate::grammar::{MAX_MILLIS, check_name, parse_millis};
 #[cfg(feature = "tls")]
 use crate::store::redis::tls;
-use crate::store::redis::{RedisStore, Servers, Settings};
+use crate::store::redis::{Servers, Settings};
 use crate::{ConfigError, Topology};
 
 #[derive(Clone)]
@@ -133,7 +133,7 @@ impl RedisOptions {
         })
     }
 
-    pub(super) fn store(&self, clock: &Clock) -> Result<RedisStore, ConfigError> {
+    pub(super) fn settings(&self, clock: &Clock) -> Result<Settings, ConfigError> {
         let servers = Servers::parse(&self.url, &self.topology)
             .map_err(|problem| ConfigError::new("the Redis URL", problem))?;
         check_name(&self.prefix).map_err(|problem| ConfigError::new("prefix", problem))?;
@@ -143,7 +143,7 @@ impl RedisOptions {
                 format!("{:?} is out of range: use 1ms to 366d", self.timeout),
             ));
         }
-        Ok(RedisStore::new(Settings {
+        Ok(Settings {
             #[cfg(feature = "tls")]
             tls: self
                 .certificates
@@ -157,7 +157,7 @@ impl RedisOptions {
             timeout: self.timeout,
             clock: clock.clone(),
             client_time: self.client_time,
-        }))
+        })
     }
 }
 

@@ -158,7 +158,7 @@ impl Setting {
 }
 
 /// Checks a policy's name. A default name is a Rust path, whose letters need not be ASCII.
-pub(super) fn policy_name(text: &str) -> Result<Arc<str>, String> {
+pub(crate) fn policy_name(text: &str) -> Result<Arc<str>, String> {
     let name = text.trim();
     if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_.:-".contains(c)) {
         return Err(format!(

@@ -17,6 +17,12 @@ const STEADY_LOOKS_AT_NOTHING: u32 = 9;
 /// The text of the file, or why there is none.
 type Contents = Result<String, String>;
 
+/// Reads and parses a file once. Each problem starts with the path.
+#[cfg(feature = "cli")]
+pub(crate) fn load(path: &Path) -> Result<Overrides, Vec<String>> {
+    interpret(path, &read(path))
+}
+
 #[derive(Debug)]
 pub(super) struct Watch {
     path: PathBuf,

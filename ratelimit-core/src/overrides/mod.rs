@@ -4,6 +4,8 @@
 //! them `live` in an `index`, and replaces that when the `file` changes.
 
 mod clause;
+#[cfg(feature = "cli")]
+mod description;
 mod entry;
 pub(crate) mod file;
 mod index;
@@ -14,6 +16,8 @@ mod syntax;
 use std::str::FromStr;
 use std::sync::Arc;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::clause::policy_name;
 use self::clause::{Clause, Origin, Problem};
 pub use self::entry::{Exemption, Override, OverrideMode};
 pub(crate) use self::live::{Live, Source};

@@ -145,8 +145,7 @@ impl ContextLayer {
 }
 
 fn parse_proxies(list: &str) -> Result<Vec<IpNet>, String> {
-    let items = list.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty());
-    let networks = items.map(network::parse).collect::<Result<Vec<_>, _>>()?;
+    let networks = network::parse_list(list)?;
     if let Some(network) = networks.iter().find(|network| network.prefix_len() == 0) {
         tracing::warn!(
             %network,

@@ -137,7 +137,7 @@ impl Discovery {
     }
 }
 
-async fn open(address: &ConnectionAddr, settings: &Settings) -> RedisResult<Connection> {
+pub(super) async fn open(address: &ConnectionAddr, settings: &Settings) -> RedisResult<Connection> {
     #[cfg(feature = "sentinel")]
     if let Topology::Sentinel(_) = settings.topology {
         // The URL's login and database are the primary's. Sentinels have a password of their own, or none.
@@ -150,7 +150,7 @@ async fn open(address: &ConnectionAddr, settings: &Settings) -> RedisResult<Conn
     Connection::open(address, &settings.servers.login, settings).await
 }
 
-async fn read_layout(
+pub(super) async fn read_layout(
     connection: &mut Connection,
     source: &ConnectionAddr,
     settings: &Settings,

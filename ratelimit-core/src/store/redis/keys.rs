@@ -139,7 +139,7 @@ fn put_name(text: &mut String, name: &str) {
     }
 }
 
-fn put_value(text: &mut String, field: &Field, context: &RateContext, ipv6_prefix: u8) {
+pub(super) fn put_value(text: &mut String, field: &Field, context: &RateContext, ipv6_prefix: u8) {
     match context.slot(field).grouped(ipv6_prefix).content() {
         Content::Text(bytes) => text.extend(percent_encode(bytes, ESCAPED)),
         Content::Digest(digest) => {

@@ -8,6 +8,8 @@ mod connection;
 mod denials;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod discovery;
+#[cfg(feature = "cli")]
+pub(crate) mod inspect;
 mod keys;
 mod leases;
 mod node;

@@ -1,0 +1,128 @@
+//! The commands and their flags. The doc comments are the text of `--help`.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::overrides::{limit_id, policy_name};
+
+const EPILOGUE: &str = "\
+Run it with the variables of the service: RATE_LIMIT_MODE, REDIS_URL and any other RATE_LIMIT_*.
+
+Examples:
+  ratelimit status --user ada --project acme/site
+  ratelimit top --policy login
+  ratelimit reset --ip 203.0.113.9 --policy login --dry-run
+  ratelimit check
+
+Exit codes:
+  0  done
+  1  status found the caller blocked, or check found a problem
+  2  the arguments or the variables are wrong
+  3  Redis failed, so the answer is missing or partial";
+
+/// Looks into a service's rate limits in Redis, and clears them.
+#[derive(Debug, Parser)]
+#[command(name = "ratelimit", bin_name = "ratelimit", version, after_help = EPILOGUE)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    /// Print one JSON object in place of a table
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Show why a caller is blocked, and until when
+    ///
+    /// Lists the counters of every value that you name, and any global limit that is used up. A
+    /// caller can also be blocked by a budget that it shares, so name its project and namespace too.
+    Status {
+        #[command(flatten)]
+        scope: Scope,
+        #[command(flatten)]
+        caller: Caller,
+    },
+    /// Show who is nearest their limits
+    ///
+    /// Scans every primary a little at a time, so Redis goes on serving.
+    Top {
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Clear one caller's counters
+    ///
+    /// Clears the counters of every value that you name, and no others: --user leaves the budgets
+    /// that the user shares with a project or with everyone.
+    Reset {
+        /// List what would be cleared, and clear nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        scope: Scope,
+        #[command(flatten)]
+        caller: Caller,
+    },
+    /// Validate the variables and the overrides file, and try Redis
+    ///
+    /// Tries each primary for reach, the commands that the service needs, and its eviction policy.
+    Check,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Whose counters (at least one)")]
+pub(super) struct Caller {
+    /// A user, and the client that is known by that user
+    #[arg(long, value_name = "ID")]
+    pub(super) user: Option<String>,
+    /// An address, and the client without a user that is known by it
+    #[arg(long, value_name = "ADDRESS")]
+    pub(super) ip: Option<IpAddr>,
+    /// A client whose id the service sets
+    #[arg(long, value_name = "ID")]
+    pub(super) client_id: Option<String>,
+    /// A project
+    #[arg(long, value_name = "ID")]
+    pub(super) project: Option<String>,
+    /// A namespace
+    #[arg(long, value_name = "ID")]
+    pub(super) namespace: Option<String>,
+    /// A field of the service's own, such as org=7 (can be repeated)
+    #[arg(long = "field", value_name = "NAME=VALUE", value_parser = field)]
+    pub(super) fields: Vec<(String, String)>,
+    /// The budgets that all callers share
+    #[arg(long)]
+    pub(super) global: bool,
+    /// How many leading bits of an IPv6 address the service takes as one caller
+    #[arg(long, value_name = "BITS", default_value_t = 64, help_heading = None::<&str>)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=128))]
+    pub(super) ipv6_prefix: u8,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Scope {
+    /// Only this policy
+    #[arg(long, value_name = "NAME", value_parser = policy_name)]
+    pub(super) policy: Option<Arc<str>>,
+    /// Only this limit, such as project:sliding:5m
+    #[arg(long, value_name = "ID", value_parser = limit)]
+    pub(super) limit: Option<Box<str>>,
+    /// List at most this many counters, the most used first
+    #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 30)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) rows: u32,
+}
+
+fn field(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("give a name and a value, as in org=7")?;
+    Ok((limit_id::field(name)?.into(), value.into()))
+}
+
+fn limit(text: &str) -> Result<Box<str>, String> {
+    limit_id::parse(text).map(|rule| rule.id).map_err(|problem| {
+        let is_count = text.parse::<u64>().is_ok();
+        if is_count { format!("to list that many counters, use --rows {text}") } else { problem }
+    })
+}

@@ -1,0 +1,103 @@
+//! One counter, as a line of a table and as JSON.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use crate::policy::Kind;
+use crate::store::redis::inspect::{Name, Standing, StoredValue};
+use crate::time::{self, MILLISECOND, Micros, SECOND};
+
+#[derive(Debug)]
+pub(super) struct Row {
+    pub(super) name: Name,
+    pub(super) standing: Standing,
+}
+
+impl Row {
+    pub(super) const HEADINGS: &str = "POLICY\tLIMIT\tCOUNTED FOR\tUSED\tBLOCKED";
+
+    /// Orders exhausted counters by when they free, above the others by the share that is used.
+    pub(super) fn urgency(&self) -> (Option<Micros>, u128) {
+        let Standing { capacity, reading, .. } = self.standing;
+        (self.frees_at(), (u128::from(reading.used) << 64) / u128::from(capacity))
+    }
+
+    /// The cells under [`HEADINGS`](Self::HEADINGS).
+    pub(super) fn cells(&self) -> String {
+        let Self { name, standing: Standing { capacity, reading, .. } } = self;
+        let fields: Vec<_> =
+            name.fields().map(|(field, value)| format!("{field}={}", shown(value))).collect();
+        let whose = if fields.is_empty() { "everyone".into() } else { fields.join(" ") };
+        let blocked = self.blockage().unwrap_or_else(|| "no".into());
+        format!(
+            "{}\t{}\t{whose}\t{}/{capacity}\t{blocked}",
+            name.policy.escape_debug(),
+            name.rule.id,
+            reading.used
+        )
+    }
+
+    /// How long the counter blocks calls, in words, if it does.
+    pub(super) fn blockage(&self) -> Option<String> {
+        let seconds = time::whole_seconds(Duration::from_micros(self.standing.reading.wait));
+        let when =
+            format!("for {}, until {}", time::spell(seconds * SECOND), moment(self.frees_at()?));
+        Some(match &self.name.rule.member {
+            Some(member) => format!("{when}, for a new {}", member.name()),
+            None if self.name.rule.kind == Kind::Concurrent => "until a running call ends".into(),
+            None => when,
+        })
+    }
+
+    pub(super) fn json(&self) -> Value {
+        let Self { name, standing: Standing { number, capacity, reading, .. } } = self;
+        let fields: Map<_, _> =
+            name.fields().map(|(field, value)| (field.into(), value.text().into())).collect();
+        json!({
+            "policy": name.policy,
+            "limit": name.rule.id,
+            "fields": fields,
+            "number": number,
+            "capacity": capacity,
+            "used": reading.used,
+            "remaining": capacity.saturating_sub(reading.used),
+            "blocked": self.standing.is_exhausted(),
+            "wait_ms": reading.wait.div_ceil(MILLISECOND),
+            "until": self.until(),
+            "key": name.key,
+        })
+    }
+
+    /// When an exhausted counter takes a call again, if that can be known.
+    pub(super) fn until(&self) -> Option<String> {
+        self.frees_at().filter(|_| self.name.rule.kind != Kind::Concurrent).map(moment)
+    }
+
+    fn frees_at(&self) -> Option<Micros> {
+        let Standing { now, reading, .. } = self.standing;
+        self.standing.is_exhausted().then_some(now + reading.wait)
+    }
+}
+
+/// In UTC, rounded up to a second so that whoever waits until then is not early.
+fn moment(time: Micros) -> String {
+    let second = i64::try_from(time.div_ceil(SECOND)).unwrap_or(i64::MAX);
+    Timestamp::from_second(second).unwrap_or(Timestamp::MAX).to_string()
+}
+
+/// Quotes any value that could pass for something else, or that a terminal would act on.
+fn shown(value: &StoredValue) -> String {
+    let text = value.text();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:/@+".contains(c);
+    if let Some(address) = value.address() {
+        format!("<ip {address}>")
+    } else if value.is_hashed() {
+        format!("<hash {}>", text.chars().skip(1).take(12).collect::<String>().escape_debug())
+    } else if !text.is_empty() && text.chars().all(is_plain) {
+        text.into()
+    } else {
+        format!("{text:?}")
+    }
+}
