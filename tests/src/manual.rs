@@ -11,3 +11,12 @@ mod examples {}
 
 #[doc = include_str!("../../docs/recipes.md")]
 mod recipes {}
+
+#[doc = include_str!("../../docs/cli.md")]
+mod cli {}
+
+#[doc = include_str!("../../docs/observability.md")]
+mod observability {}
+
+#[doc = include_str!("../../docs/overrides.md")]
+mod overrides {}

@@ -1,0 +1,5 @@
+//! Overrides: what they do, how they are written, and how they reload.
+
+mod effects;
+mod reloading;
+mod syntax;
