@@ -31,8 +31,8 @@ struct Mutation(Arc<Exports>);
 
 #[Object]
 impl Mutation {
-    /// Exports the project at a path such as `acme/site`. It is null if the export fails.
-    async fn export_project(&self, path: String) -> Result<Option<Export>> {
-        Ok(Some(self.0.export_project(&path.parse()?).await?))
+    /// Exports the project at a path such as `acme/site`.
+    async fn export_project(&self, path: String) -> Result<Export> {
+        Ok(self.0.export_project(&path.parse()?).await?)
     }
 }

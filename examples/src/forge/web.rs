@@ -127,7 +127,7 @@ fn budgets(usage: &Usage) -> Markup {
 fn whose(limit: &LimitStatus) -> &'static str {
     match limit.fields().next() {
         Some("project") => "This project",
-        Some("namespace") => "Its namespace",
+        Some("namespace") => "This namespace",
         _ => "You",
     }
 }
