@@ -1,6 +1,7 @@
 //! Who is calling, and on what.
 
 mod field;
+mod fields;
 mod scope;
 #[cfg(feature = "serde")]
 mod serde;
@@ -8,12 +9,10 @@ mod slot;
 mod value;
 
 use std::fmt;
-use std::sync::Arc;
-
-use smallvec::SmallVec;
 
 use self::field::Place;
 pub(crate) use self::field::{Builtin, Field};
+use self::fields::{Fields, NO_FIELDS};
 pub use self::scope::Scoped;
 pub(crate) use self::slot::{Content, Slot};
 pub use self::value::{FieldValue, Value};
@@ -38,21 +37,15 @@ pub use self::value::{FieldValue, Value};
 /// assert_eq!(seen.get("project").as_deref(), Some("acme/site"));
 /// # }
 /// ```
-#[derive(Clone)]
+#[derive(Default)]
 #[must_use = "a context does nothing until it is given to `scope`, `attach` or a limiter"]
-pub struct RateContext {
-    builtin: [Slot; 5],
-    /// The application's fields by name, and the text of built-in fields too long for their slots.
-    extra: Option<Arc<Extras>>,
-}
-
-type Extras = SmallVec<[(Value, Value); 2]>;
+pub struct RateContext(Option<Box<Fields>>);
 
 impl RateContext {
     /// A context with no fields.
     #[inline]
     pub const fn new() -> Self {
-        Self { builtin: [Slot::UNSET; 5], extra: None }
+        Self(None)
     }
 
     /// Sets the user. Pass `None` for a caller known to be anonymous.
@@ -92,7 +85,7 @@ impl RateContext {
         if let Some(builtin) = Builtin::named(field) {
             return self.with_builtin(builtin, value);
         }
-        self.set_extra(field.to_value(), value.into_text());
+        self.write().set_extra(field.to_value(), value.into_text());
         self
     }
 
@@ -106,8 +99,8 @@ impl RateContext {
     #[inline]
     pub(crate) fn slot(&self, field: &Field) -> &Slot {
         match &field.place {
-            Place::Builtin(builtin) => &self.builtin[self.source(*builtin) as usize],
-            Place::Extra(name) => self.extra(name).map_or(&Slot::UNSET, |value| &value.slot),
+            Place::Builtin(builtin) => &self.read().builtin[self.source(*builtin) as usize],
+            Place::Extra(name) => self.read().extra(name).map_or(&Slot::UNSET, |value| &value.slot),
         }
     }
 
@@ -118,13 +111,13 @@ impl RateContext {
             Place::Builtin(builtin) => &self.source(*builtin).name().to_value(),
             Place::Extra(name) => name,
         };
-        self.extra(name)?.long.as_deref()
+        self.read().extra(name)?.long.as_deref()
     }
 
     /// Every field that is set, by name, in order.
     pub(crate) fn fields(&self) -> Vec<(String, Value)> {
         let builtin = Builtin::ALL.map(|builtin| builtin.name().to_owned());
-        let extra = self.extras().filter_map(|(name, _)| name.text().map(Into::into));
+        let extra = self.read().extra.iter().filter_map(|(name, _)| name.text().map(Into::into));
         let mut names: Vec<String> = builtin.into_iter().chain(extra).collect();
         names.sort();
         names.dedup();
@@ -136,25 +129,15 @@ impl RateContext {
     }
 
     /// This context with the fields of `top` laid over it.
-    #[inline]
     pub(crate) fn under(&self, top: &Self) -> Self {
         let mut merged = self.clone();
-        for (slot, top) in merged.builtin.iter_mut().zip(&top.builtin) {
-            if top.is_set() {
-                *slot = *top;
-            }
-        }
-        if merged.extra.is_none() {
-            merged.extra.clone_from(&top.extra);
-        } else {
-            top.extras().for_each(|(name, value)| merged.set_extra(name.clone(), value.clone()));
-        }
+        merged.write().cover_with(top.read());
         merged
     }
 
     #[inline]
     fn source(&self, field: Builtin) -> Builtin {
-        let slot = |field| &self.builtin[field as usize];
+        let slot = |field| &self.read().builtin[field as usize];
         if field != Builtin::ClientId || slot(field).is_set() {
             field
         } else if slot(Builtin::User).is_set() && !slot(Builtin::User).is_absent() {
@@ -165,8 +148,8 @@ impl RateContext {
     }
 
     fn value(&self, field: &Field) -> Value {
-        let stored = self.extra(&field.name().to_value());
-        match field.builtin().map(|builtin| self.builtin[builtin as usize]) {
+        let stored = self.read().extra(&field.name().to_value());
+        match field.builtin().map(|builtin| self.read().builtin[builtin as usize]) {
             Some(slot) if !matches!(slot.content(), Content::Digest(_)) => Value::short(slot),
             _ => stored.cloned().unwrap_or(Value::short(Slot::UNSET)),
         }
@@ -174,35 +157,51 @@ impl RateContext {
 
     #[inline]
     fn with_builtin(mut self, field: Builtin, value: Value) -> Self {
-        let value = if field == Builtin::Ip { value.into_address() } else { value.into_text() };
-        self.builtin[field as usize] = value.slot;
-        if value.long.is_some() {
-            self.set_extra(field.name().to_value(), value);
+        let is_plain = value.long.is_none() && value.slot.is_address() == (field == Builtin::Ip);
+        if is_plain {
+            self.write().builtin[field as usize] = value.slot;
+        } else {
+            self.convert_builtin(field, value);
         }
         self
     }
 
-    fn extras(&self) -> impl Iterator<Item = &(Value, Value)> {
-        self.extra.iter().flat_map(|extra| extra.iter())
-    }
-
-    fn extra(&self, name: &Value) -> Option<&Value> {
-        self.extras().find(|(other, _)| other.slot == name.slot).map(|(_, value)| value)
-    }
-
-    fn set_extra(&mut self, name: Value, value: Value) {
-        let extra = Arc::make_mut(self.extra.get_or_insert_default());
-        match extra.iter_mut().find(|(other, _)| other.slot == name.slot) {
-            Some((_, old)) => *old = value,
-            None => extra.push((name, value)),
+    fn convert_builtin(&mut self, field: Builtin, value: Value) {
+        let value = if field == Builtin::Ip { value.into_address() } else { value.into_text() };
+        self.write().builtin[field as usize] = value.slot;
+        if value.long.is_some() {
+            self.write().set_extra(field.name().to_value(), value);
         }
+    }
+
+    #[inline]
+    fn read(&self) -> &Fields {
+        self.0.as_deref().unwrap_or(&NO_FIELDS)
+    }
+
+    #[inline]
+    fn write(&mut self) -> &mut Fields {
+        self.0.get_or_insert_with(Fields::boxed)
     }
 }
 
-impl Default for RateContext {
+impl Clone for RateContext {
+    fn clone(&self) -> Self {
+        Self(self.0.as_deref().map(|fields| {
+            let mut copy = Fields::boxed();
+            copy.builtin = fields.builtin;
+            copy.extra.extend_from_slice(&fields.extra);
+            copy
+        }))
+    }
+}
+
+impl Drop for RateContext {
     #[inline]
-    fn default() -> Self {
-        Self::new()
+    fn drop(&mut self) {
+        if let Some(fields) = self.0.take() {
+            fields.recycle();
+        }
     }
 }
 

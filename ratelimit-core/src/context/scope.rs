@@ -68,21 +68,15 @@ impl RateContext {
 
     /// Runs `work` with this context alone in scope, and keeps what is attached meanwhile.
     pub(crate) fn enter_alone<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let work = || self.enter_outermost(work, |_| true);
+        let work = || self.enter_outermost(work);
         if INNER.try_with(|_| ()).is_ok() { INNER.sync_scope(Self::new(), work) } else { work() }
     }
 
     #[inline]
-    fn enter_outermost<T>(
-        &mut self,
-        work: impl FnOnce() -> T,
-        goes_on: impl FnOnce(&T) -> bool,
-    ) -> T {
-        OUTERMOST.sync_scope(RefCell::new(self.clone()), || {
+    fn enter_outermost<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        OUTERMOST.sync_scope(RefCell::new(std::mem::take(self)), || {
             let output = work();
-            if goes_on(&output) {
-                *self = OUTERMOST.with(RefCell::take);
-            }
+            *self = OUTERMOST.with(RefCell::take);
             output
         })
     }
@@ -107,7 +101,7 @@ impl<F: Future> Future for Scoped<F> {
         let this = self.project();
         let poll = || this.future.poll(cx);
         if OUTERMOST.try_with(|_| ()).is_err() {
-            return this.context.enter_outermost(poll, Poll::is_pending);
+            return this.context.enter_outermost(poll);
         }
         let merged = INNER.try_with(|inner| inner.under(this.context));
         INNER.sync_scope(merged.unwrap_or_else(|_| this.context.clone()), poll)

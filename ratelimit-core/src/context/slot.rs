@@ -47,7 +47,12 @@ impl Slot {
     #[inline]
     pub(crate) fn text(text: &str) -> Option<Self> {
         let length = u8::try_from(text.len()).ok().filter(|_| text.len() <= TAG)?;
-        Some(Self::new(length + 1, text.as_bytes()))
+        // Whole words stay in registers. A copy of unknown length would stall the next read of it.
+        let mut words = [0, 8, 16].map(|start| word_at(text.as_bytes(), start));
+        words[2] |= u64::from(length + 1) << 56;
+        let mut bytes = [0; 24];
+        bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        Some(Self(bytes))
     }
 
     pub(crate) fn digest(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
@@ -121,6 +126,22 @@ impl Slot {
     fn ip(&self) -> IpAddr {
         Ipv6Addr::from(self.0.as_chunks::<16>().0[0]).to_canonical()
     }
+}
+
+/// Up to eight bytes from `start`, as a little-endian word.
+#[inline]
+fn word_at(bytes: &[u8], start: usize) -> u64 {
+    let rest = bytes.get(start..).unwrap_or_default();
+    if let Some(word) = rest.first_chunk() {
+        return u64::from_le_bytes(*word);
+    }
+    // The pieces overlap, which does no harm.
+    if let (Some(low), Some(high)) = (rest.first_chunk(), rest.last_chunk()) {
+        let [low, high] = [low, high].map(|half| u64::from(u32::from_le_bytes(*half)));
+        return low | high << (8 * (rest.len() - 4));
+    }
+    let Some(last) = rest.len().checked_sub(1) else { return 0 };
+    [0, rest.len() / 2, last].into_iter().fold(0, |word, at| word | u64::from(rest[at]) << (8 * at))
 }
 
 impl AsRef<[u8]> for Slot {

@@ -58,6 +58,10 @@ impl Value {
         Self::short(Slot::proxy(address))
     }
 
+    fn long(text: &str) -> Self {
+        Self { slot: Slot::digest([text]), long: Some(text.into()) }
+    }
+
     /// The value as text, or `None` if it is absent.
     pub(crate) fn text(&self) -> Option<Cow<'_, str>> {
         match self.slot.content() {
@@ -109,7 +113,7 @@ impl FieldValue for str {
     fn to_value(&self) -> Value {
         match Slot::text(self) {
             Some(slot) => Value::short(slot),
-            None => Value { slot: Slot::digest([self.as_bytes()]), long: Some(self.into()) },
+            None => Value::long(self),
         }
     }
 }
