@@ -7,7 +7,7 @@ use super::{Demand, MAX_WAIT, Stamp};
 use crate::time::Micros;
 
 /// The running total of charges wraps here, to fit its six stored bytes.
-const CHARGED_MODULUS: u64 = 1 << 48;
+pub(crate) const CHARGED_MODULUS: u64 = 1 << 48;
 
 #[derive(Clone, Debug)]
 pub(super) struct Bucket {

@@ -11,6 +11,8 @@ mod roster;
 mod sliding;
 
 use self::bucket::Bucket;
+#[cfg(feature = "redis")]
+pub(crate) use self::bucket::CHARGED_MODULUS;
 use self::fixed::Fixed;
 #[cfg(feature = "cli")]
 pub(crate) use self::restore::Saved;
@@ -30,7 +32,7 @@ pub(crate) const CONCURRENT_HINT: Micros = SECOND;
 pub(crate) type Member = [u8; 16];
 
 /// What one call asks of one counter.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Demand {
     pub(crate) kind: Kind,
     pub(crate) window: Micros,
@@ -54,7 +56,7 @@ pub(crate) struct Reading {
 }
 
 /// Identifies a charge, so that a refund can take back no other.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub(crate) generation: u32,
     pub(crate) at: Micros,

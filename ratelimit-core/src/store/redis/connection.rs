@@ -11,8 +11,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::Settings;
+use super::batch::Batch;
 use super::runtime::Task;
-use super::wire::Batch;
+use crate::time::Micros;
 
 pub(crate) struct Connection {
     pub(crate) commands: MultiplexedConnection,
@@ -70,11 +71,12 @@ impl Connection {
 pub(super) async fn run(
     commands: &mut MultiplexedConnection,
     batch: &Batch<'_>,
+    now: Option<Micros>,
     asking: bool,
 ) -> RedisResult<Vec<u8>> {
-    let mut reply = send(commands, batch.command(false), asking).await;
+    let mut reply = send(commands, batch.command(false, now), asking).await;
     if reply.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
-        reply = send(commands, batch.command(true), asking).await;
+        reply = send(commands, batch.command(true, now), asking).await;
     }
     Ok(redis::from_redis_value(reply?)?)
 }

@@ -1,8 +1,9 @@
 //! Counters in Redis.
 //!
 //! A call becomes a `wire` request on its `keys`. The `router` queues it at a `node`, which sends
-//! all that is waiting as a `round` of calls to the `script`.
+//! all that is waiting as a `round`, with a `batch` for each call to the `script`.
 
+mod batch;
 mod breaker;
 mod connection;
 mod denials;
@@ -106,7 +107,7 @@ impl RedisStore {
 
         let request = Request::new(Operation::Check, &remote.keys, lines.iter().copied());
         let reply = router.send(Arc::clone(&request), Route::Batched).await?;
-        take_readings(lines, &reply);
+        take_readings(lines, &request, &reply);
 
         let is_admitted = lines.iter().all(Line::fits);
         if is_admitted {
@@ -128,7 +129,8 @@ impl RedisStore {
 
     pub(super) async fn peek(&self, lines: &mut [Line], remote: &Remote) -> Result<(), Failure> {
         let request = Request::new(Operation::Peek, &remote.keys, lines.iter().copied());
-        take_readings(lines, &self.router()?.send(request, Route::Batched).await?);
+        let reply = self.router()?.send(Arc::clone(&request), Route::Batched).await?;
+        take_readings(lines, &request, &reply);
         Ok(())
     }
 
@@ -150,7 +152,7 @@ impl RedisStore {
         let charged = request
             .lines
             .iter()
-            .zip(reply.answers())
+            .zip(reply.answers(&request))
             .filter(|(line, _)| line.demand.kind != Kind::Concurrent);
         let lines: Lines = charged
             .filter_map(|(line, (_, stamp))| adjust(&Line { stamp: Some(stamp), ..*line }))
@@ -213,8 +215,8 @@ impl RedisStore {
     }
 }
 
-fn take_readings(lines: &mut [Line], reply: &Reply) {
-    for (line, (reading, _)) in lines.iter_mut().zip(reply.answers()) {
+fn take_readings(lines: &mut [Line], request: &Request, reply: &Reply) {
+    for (line, (reading, _)) in lines.iter_mut().zip(reply.answers(request)) {
         line.reading = reading;
     }
 }

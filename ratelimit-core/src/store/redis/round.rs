@@ -8,9 +8,10 @@ use redis::RedisError;
 use redis::aio::MultiplexedConnection;
 use tokio::sync::oneshot;
 
+use super::batch::Batch;
 use super::connection::{self, Connection};
 use super::node::Link;
-use super::wire::{Batch, Reply, Request};
+use super::wire::{Reply, Request};
 use crate::store::Failure;
 use crate::telemetry;
 
@@ -84,19 +85,18 @@ impl<'a> Round<'a> {
     async fn send_batch(&self, jobs: Vec<Job>) -> Result<(), Setback> {
         let settings = &self.link.settings;
         let now = settings.client_time.then(|| settings.clock.wall());
-        let batch = Batch::new(jobs.iter().map(|job| &*job.request), now);
-        let expected: usize = jobs.iter().map(|job| job.request.reply_size()).sum();
+        let mut batch = Batch::with_capacity(jobs.len());
+        let seats: Vec<_> = jobs.iter().map(|job| batch.add(&job.request)).collect();
         let mut commands = self.commands.clone();
         let sent_at = Instant::now();
         // The clock starts here, so that time spent in our own queue is never blamed on Redis.
-        let running = connection::run(&mut commands, &batch, jobs[0].route == Route::Asking);
+        let running = connection::run(&mut commands, &batch, now, jobs[0].route == Route::Asking);
         let (miss, outcome) = match tokio::time::timeout(settings.timeout, running).await {
-            Ok(Ok(reply)) if reply.len() == expected => {
+            Ok(Ok(reply)) if reply.len() == batch.reply_size() => {
                 telemetry::time_store(sent_at.elapsed());
-                let (batch, mut offset) = (Arc::new(reply), 0);
-                for job in jobs {
-                    drop(job.answer.send(Ok(Reply { batch: Arc::clone(&batch), offset })));
-                    offset += job.request.reply_size();
+                let reply = Arc::new(reply);
+                for (job, seat) in jobs.into_iter().zip(seats) {
+                    drop(job.answer.send(Ok(Reply { batch: Arc::clone(&reply), seat })));
                 }
                 return Ok(());
             }

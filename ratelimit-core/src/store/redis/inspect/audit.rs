@@ -6,7 +6,8 @@ use redis::{Cmd, InfoDict, RedisResult, cmd};
 
 use super::super::connection;
 use super::super::keys::KeySpace;
-use super::super::wire::{Batch, Request};
+use super::super::batch::Batch;
+use super::super::wire::Request;
 use super::{Primary, describe, patiently};
 
 /// What was found on one primary.
@@ -86,9 +87,10 @@ impl Primary<'_> {
     async fn try_script(&mut self, probe: &Request, audit: &mut Audit) -> Result<(), String> {
         let settings = self.settings;
         let now = settings.client_time.then(|| settings.clock.wall());
-        let batch = Batch::new([probe].into_iter(), now);
+        let mut batch = Batch::with_capacity(1);
+        batch.add(probe);
         let started = Instant::now();
-        patiently(settings, connection::run(&mut self.connection.commands, &batch, false)).await?;
+        patiently(settings, connection::run(&mut self.connection.commands, &batch, now, false)).await?;
         let latency = started.elapsed();
         audit.passed.push(format!("it ran the service's script in {latency:.1?}"));
         if latency > settings.timeout {

@@ -1,127 +1,108 @@
 -- Runs the calls in order, each all or nothing. Every key is read once and written at most once,
 -- and nothing is written until every call is decided, since Redis cannot roll back.
 local CHECK, PEEK, ADJUST, RENEW, RESET, PROBE = 1, 2, 3, 4, 5, 6
+local MAX_USED = 1e14
+local call, keys = redis.call, KEYS
+
+local demands, made = {}, {}
+while cursor <= #ARGV[1] do
+  local kind, window, rate, capacity, cost, member, generation, at, charged
+  kind, window, rate, capacity, cost, member, generation, at, charged, cursor = read(DEMAND, ARGV[1], cursor)
+  local algorithm = made[kind] or { algorithms[kind](kind) }
+  made[kind] = algorithm
+  demands[#demands + 1] = {
+    step = algorithm[1], time_to_free = algorithm[2], refund = algorithm[3], is_lease = kind == 99,
+    window = window, rate = rate, capacity = capacity, cost = cost, member = member,
+    generation = generation, at = at, charged = charged,
+  }
+end
+local words = { read('<' .. string.rep('H', #ARGV[2] / 2), ARGV[2]) }
 
 -- MGET gives nothing for a key of another type, and SET replaces it.
-local values = redis.call('MGET', unpack(KEYS))
-local counters, replies, replied = {}, {}, 0
+local stored = call('MGET', unpack(keys))
+local values, lifetimes, replies, replied = { unpack(stored) }, {}, {}, 0
 
-local function open(index, kind, window, rate, capacity)
-  local algorithm, value = algorithms[kind], values[index]
-  local c = {
-    algorithm = algorithm, kind = kind, window = window, rate = rate, capacity = capacity,
-    used = 0, generation = 0, at = 0, count = 0, oldest = 0, older = '', credit = 0, charged = 0,
-    is_changed = false,
-  }
-  if value then
-    local stored_kind
-    if #value > HEADER_SIZE then stored_kind, c.generation, c.capacity, c.used = read(HEADER, value) end
-    if stored_kind ~= kind or not algorithm.load(c, value) then
-      values[index] = false
-      return open(index, kind, window, rate, capacity)
+-- How many of `callers` fit the line.
+local function room(value, d, callers)
+  local _, used, _, _, _, _, _, is_free = d.step(value, d, 0)
+  if is_free or (d.cost == 0 and used <= d.capacity) then return callers end
+  return used < d.capacity and min(floor((d.capacity - used) / d.cost), callers) or 0
+end
+
+-- The counter's value once an operation that never denies has been done to it.
+local function changed(operation, value, d)
+  local used, generation, is_held, _
+  value, used, _, _, generation, _, _, is_held = d.step(value, d, 0, true)
+  if operation == ADJUST and d.generation < 0 then
+    return d.step(value, d, max(min(d.cost, MAX_USED - used), 1), true)
+  elseif operation == ADJUST and used > 0 and (generation == d.generation or d.is_lease) then
+    return d.refund(value, d)
+  elseif operation == RENEW and is_held then
+    return d.step(value, d, 1, true)
+  end
+  return operation == RESET and '' or value
+end
+
+local before, position = {}, 1
+-- `read` has put the position that it stopped at after the last word.
+while position < #words do
+  local operation, callers, lines = words[position], words[position + 1], words[position + 2]
+  local all_fit, admitted = operation == CHECK, 0
+  position = position + 1
+
+  -- Most checks fit, so they are charged first, and put right below if they do not.
+  for line = 1, lines do
+    local index, d = words[position + 2 * line], demands[words[position + 2 * line + 1]]
+    local value = values[index] or ''
+    before[line] = value
+    if all_fit then
+      local new, used, lifetime, refill, generation, at, charged, is_free = d.step(value, d, d.cost * callers)
+      all_fit = used <= d.capacity or is_free
+      values[index], lifetimes[index] = new, lifetime
+      replies[replied + line] = pack(READING, callers, used, 0, refill, generation, at, charged)
     end
   end
-  counters[index] = c
-  return c
-end
 
--- Takes on a call's numbers. What was used stays used, up to a bucket's lowered burst.
-local function apply(c, rate, capacity)
-  if c.kind == 98 and capacity < c.capacity and c.used > capacity then c.used, c.credit = capacity, 0 end
-  if c.used > 0 and (capacity ~= c.capacity or c.kind == 98) then c.is_changed = true end
-  c.rate, c.capacity = rate, capacity
-end
-
-local function charge(c, cost, member)
-  if c.used == 0 then
-    generation = (generation + 1) % 16777216
-    c.generation = generation
-  elseif c.used + cost > MAX_USED then
-    cost = math.max(MAX_USED - c.used, 1)
+  if operation == CHECK and not all_fit then
+    admitted = callers - 1
+    for line = 1, lines do
+      if admitted > 0 then admitted = room(before[line], demands[words[position + 2 * line + 1]], admitted) end
+    end
   end
-  c.algorithm.charge(c, cost, member)
-  c.is_changed = true
-end
-
-local function copy(c)
-  local other = {}
-  for field, value in pairs(c) do other[field] = value end
-  return other
-end
-
-local request = ARGV[1]
--- The current call's lines.
-local line_counter, line_cost, line_member, line_wait = {}, {}, {}, {}
-
-while cursor <= #request do
-  local operation, lines
-  operation, lines, cursor = read(CALL, request, cursor)
-  local all_fit = operation == CHECK
+  for line = 1, all_fit and 0 or lines do
+    local index, d = words[position + 2 * line], demands[words[position + 2 * line + 1]]
+    local is_asking, wait = operation <= PEEK, 0
+    local value = is_asking and before[line] or changed(operation, before[line], d)
+    local new, used, lifetime, refill, generation, at, charged, is_free = d.step(value, d, d.cost * admitted, not is_asking)
+    local excess = used + d.cost - d.capacity
+    if is_asking and excess > 0 and not is_free then wait = max(d.time_to_free(new, d, min(excess, used)), 1) end
+    if operation ~= PEEK then values[index], lifetimes[index] = new, lifetime end
+    replies[replied + line] = pack(READING, admitted, used, wait, refill, generation, at, charged)
+  end
 
   if operation == PROBE then
     -- Fails unless this server may be written to, and leaves nothing behind.
-    redis.call('SET', KEYS[1], '', 'PX', '1')
-    redis.call('DEL', KEYS[1])
+    call('SET', keys[1], '', 'PX', '1')
+    call('DEL', keys[1])
   end
-
-  for line = 1, lines do
-    local index, kind, window, rate, capacity, cost, member
-    index, kind, window, rate, capacity, cost, cursor = read(LINE, request, cursor)
-    local c, wait = counters[index] or open(index, kind, window, rate, capacity), 0
-    local algorithm = c.algorithm
-    if algorithm.find then member, cursor = read(MEMBER, request, cursor) end
-
-    if operation <= PEEK then
-      if operation == PEEK then c = copy(c) end
-      if capacity ~= c.capacity or rate ~= c.rate then apply(c, rate, capacity) end
-      local excess = c.used + cost - capacity
-      if excess > 0 and not (member and algorithm.find(c, member)) then
-        wait, all_fit = algorithm.time_to_free(c, excess), false
-      end
-    elseif operation == ADJUST then
-      local stamp, at, charged
-      stamp, at, charged, cursor = read(STAMP, request, cursor)
-      if stamp < 0 then
-        -- A counter in use keeps its numbers, which may be newer than this call's.
-        if c.used == 0 then apply(c, rate, capacity) end
-        charge(c, cost, member)
-      elseif c.used > 0 and (stamp == c.generation or algorithm.is_lease) then
-        algorithm.refund(c, cost, member, at, charged, rate)
-        c.is_changed = true
-      end
-    elseif operation == RENEW then
-      if algorithm.find(c, member) then charge(c, 1, member) end
-    elseif operation == RESET then
-      c.used, c.older, c.is_changed = 0, '', true
-    end
-    line_counter[line], line_cost[line], line_member[line], line_wait[line] = c, cost, member, wait
-  end
-
-  for line = 1, lines do
-    local c, cost = line_counter[line], line_cost[line]
-    if all_fit and cost > 0 then charge(c, cost, line_member[line]) end
-    local used = c.used
-    local refill = used > 0 and c.algorithm.time_to_free(c, 1) or 0
-    replied = replied + 1
-    replies[replied] = pack(READING, used, line_wait[line], refill, c.generation, c.at, c.charged)
-  end
+  position, replied = position + 2 + 2 * lines, replied + lines
 end
 
 -- Redis 7.2.0 to 7.2.4 can pass a number to a command in exponent form, so expiries go as text.
 local expiries = {}
-for index = 1, #counters do
-  local c = counters[index]
-  if c.is_changed and c.used == 0 then
-    redis.call('DEL', KEYS[index])
-  elseif c.is_changed then
-    local body, lifetime = c.algorithm.save(c)
+for index = 1, #keys do
+  local value = values[index]
+  if value == '' then
+    if stored[index] then call('DEL', keys[index]) end
+  elseif value ~= stored[index] then
+    local lifetime = lifetimes[index]
     local expiry = expiries[lifetime]
     if not expiry then
       -- Redis counts from a moment before TIME was read, so one more millisecond covers the difference.
-      expiry = string.format('%.0f', math.max(math.ceil(lifetime / 1000), 0) + 1 + grace)
+      expiry = string.format('%.0f', max(math.ceil(lifetime / 1000), 0) + 1 + grace)
       expiries[lifetime] = expiry
     end
-    redis.call('SET', KEYS[index], pack(HEADER, c.kind, c.generation, c.capacity, c.used) .. body, 'PX', expiry)
+    call('SET', keys[index], value, 'PX', expiry)
   end
 end
 

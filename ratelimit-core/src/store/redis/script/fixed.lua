@@ -1,29 +1,33 @@
 -- 'f': the time of the latest charge, which says which window is being counted.
-do
-  local BODY, SIZE = '>I7', 7
+algorithms[102] = function()
+  local WHOLE, SIZE = '>BI3I5I6I7', 22
 
-  local function time_to_free(c)
-    return (floor(c.at / c.window) + 1) * c.window - now
+  local function time_left(at, d)
+    return (floor(at / d.window) + 1) * d.window - now
   end
 
-  local function load(c, value)
-    if #value ~= HEADER_SIZE + SIZE then return false end
-    c.at = read(BODY, value, HEADER_SIZE + 1)
-    if time_to_free(c) <= 0 then c.used = 0 end
-    return c.at <= horizon
+  local function step(value, d, cost, keeps_numbers)
+    local kind, generation, capacity, used, at
+    if #value == SIZE then kind, generation, capacity, used, at = read(WHOLE, value) end
+    if kind ~= 102 or used == 0 or at > horizon or time_left(at, d) <= 0 then
+      if cost == 0 then return '', 0, 0, 0, 0, 0, 0 end
+      generation, used, at, keeps_numbers = new_generation(), 0, now, false
+    end
+    if not keeps_numbers then capacity = d.capacity end
+    if cost > 0 then used, at = used + cost, max(at, now) end
+    local left = time_left(at, d)
+    return pack(WHOLE, 102, generation, capacity, used, at), used, left, left, generation, at, 0
   end
 
-  local function charge(c, cost)
-    c.at, c.used = math.max(c.at, now), c.used + cost
+  local function time_to_free(value, d)
+    return time_left(read('>I7', value, HEADER_SIZE + 1), d)
   end
 
-  local function refund(c, cost, _, at)
-    if floor(at / c.window) == floor(c.at / c.window) then c.used = math.max(c.used - cost, 0) end
+  local function refund(value, d)
+    local kind, generation, capacity, used, at = read(WHOLE, value)
+    if floor(at / d.window) ~= floor(d.at / d.window) then return value end
+    return pack(WHOLE, kind, generation, capacity, max(used - d.cost, 0), at)
   end
 
-  local function save(c)
-    return pack(BODY, c.at), time_to_free(c)
-  end
-
-  algorithms[102] = { load = load, time_to_free = time_to_free, charge = charge, refund = refund, save = save }
+  return step, time_to_free, refund
 end

@@ -1,91 +1,74 @@
--- 's': entries of (time, count), oldest first. `c.older` holds all but the newest, still packed.
-do
+-- 's': entries of (time, count), oldest first.
+algorithms[115] = function()
   local ENTRY, SIZE, SLICES = '>I7I6', 13, 64
+  local HEADER_AND_ENTRY, WHOLE = '>BI3I5I6I7I6', '>BI3I5I6c0I7I6'
 
-  local function slice(time, window)
-    local whole = floor(time / window)
-    return whole * SLICES + floor((time - whole * window) * SLICES / window)
+  -- The first microsecond of the present 64th of the window.
+  local function slice_start(d)
+    local window = d.window
+    local start = floor(now / window) * window
+    d.slice_start = start + math.ceil(floor((now - start) * SLICES / window) * window / SLICES)
+    return d.slice_start
   end
 
-  local function load(c, value)
-    local newest = #value - SIZE + 1
-    if newest <= HEADER_SIZE or (newest - HEADER_SIZE) % SIZE ~= 1 then return false end
-    local at, count = read(ENTRY, value, newest)
-    local cutoff = now - c.window
-    if at > horizon then return false end
-    if at <= cutoff then
-      c.used = 0
-      return true
-    end
-    local first, used, oldest = HEADER_SIZE + 1, c.used, at
-    while first < newest do
-      local time, size = read(ENTRY, value, first)
-      if time > cutoff then
-        oldest = time
-        break
+  local function step(value, d, cost, keeps_numbers)
+    local window, first, last = d.window, HEADER_SIZE + 1, #value - SIZE + 1
+    if last >= first and (last - first) % SIZE == 0 then
+      local kind, generation, capacity, used, oldest, size = read(HEADER_AND_ENTRY, value)
+      local at, count, cutoff = oldest, size, now - window
+      if last > first then at, count = read(ENTRY, value, last) end
+      while oldest <= cutoff and at > cutoff do
+        first, used = first + SIZE, used - size
+        oldest, size = read(ENTRY, value, first)
       end
-      first, used = first + SIZE, used - size
-    end
-    c.used, c.at, c.count, c.oldest = used, at, count, oldest
-    if first < newest then c.older = sub(value, first, newest - 1) end
-    return count > 0 and used >= count and oldest <= at
-  end
 
-  local function time_to_free(c, amount)
-    local at = c.oldest
-    if amount > 1 then
-      local older = c.older
-      at = c.at
-      for offset = 1, #older, SIZE do
-        local time, count = read(ENTRY, older, offset)
-        amount = amount - count
-        if amount <= 0 then
-          at = time
-          break
+      if kind == 115 and at > cutoff and at <= horizon and oldest <= at and count > 0 and used >= count then
+        if not keeps_numbers then capacity = d.capacity end
+        if cost == 0 or at >= now then
+          count = count + cost
+        elseif (capacity > SLICES or last - first >= (SLICES - 1) * SIZE) and at >= (d.slice_start or slice_start(d)) then
+          at, count = now, count + cost
+          if first == last then oldest = now end
+        else
+          at, count, last = now, cost, last + SIZE
         end
+        used = used + cost
+        local older = first < last and sub(value, first, last - 1) or ''
+        return pack(WHOLE, 115, generation, capacity, used, older, at, count),
+          used, at - cutoff, oldest - cutoff, generation, at, 0
       end
     end
-    return at + c.window - now
+    if cost == 0 then return '', 0, 0, 0, 0, 0, 0 end
+    local generation = new_generation()
+    return pack(HEADER_AND_ENTRY, 115, generation, d.capacity, cost, now, cost), cost, window, window, generation, now, 0
   end
 
-  local function charge(c, cost)
-    local last, older = c.at, c.older
-    if c.used == 0 then
-      c.at, c.count, c.oldest, c.older = now, cost, now, ''
-    elseif last >= now then
-      c.count = c.count + cost
-    elseif (c.capacity > SLICES or #older >= (SLICES - 1) * SIZE)
-      and slice(last, c.window) == slice(now, c.window) then
-      c.at, c.count = now, c.count + cost
-      if older == '' then c.oldest = now end
-    else
-      c.at, c.count, c.older = now, cost, older .. pack(ENTRY, last, c.count)
+  local function time_to_free(value, d, amount)
+    local at, count
+    for offset = HEADER_SIZE + 1, #value, SIZE do
+      at, count = read(ENTRY, value, offset)
+      amount = amount - count
+      if amount <= 0 then break end
     end
-    c.used = c.used + cost
+    return at + d.window - now
   end
 
-  local function refund(c, cost, _, at)
-    if at + c.window <= now then return end
-    local log = c.older .. pack(ENTRY, c.at, c.count)
-    for offset = 1, #log, SIZE do
-      local time, count = read(ENTRY, log, offset)
-      if time >= at then
-        local taken = math.min(cost, count, c.used)
-        local rest = taken < count and pack(ENTRY, time, count - taken) or ''
-        log = sub(log, 1, offset - 1) .. rest .. sub(log, offset + SIZE)
-        c.used = log == '' and 0 or c.used - taken
-        break
+  -- A merge moves a charge later, but never past another entry.
+  local function refund(value, d)
+    local kind, generation, capacity, used = read(HEADER, value)
+    if d.at + d.window <= now then return value end
+    for offset = HEADER_SIZE + 1, #value, SIZE do
+      local at, count = read(ENTRY, value, offset)
+      if at >= d.at then
+        local taken = min(d.cost, count, used)
+        return pack(HEADER, kind, generation, capacity, used - taken)
+          .. sub(value, HEADER_SIZE + 1, offset - 1)
+          .. (taken < count and pack(ENTRY, at, count - taken) or '')
+          .. sub(value, offset + SIZE)
       end
     end
-    if log ~= '' then
-      c.at, c.count = read(ENTRY, log, #log - SIZE + 1)
-      c.oldest, c.older = read(ENTRY, log), sub(log, 1, -SIZE - 1)
-    end
+    return value
   end
 
-  local function save(c)
-    return c.older .. pack(ENTRY, c.at, c.count), c.at + c.window - now
-  end
-
-  algorithms[115] = { load = load, time_to_free = time_to_free, charge = charge, refund = refund, save = save }
+  return step, time_to_free, refund
 end
