@@ -182,3 +182,31 @@ async fn a_function_returns_only_once_redis_has_freed_its_slot() {
     call.await.unwrap();
     assert_eq!(redis.keys().len(), 0);
 }
+
+#[tokio::test]
+async fn equal_calls_in_one_batch_each_have_their_own_answer_and_refund() {
+    let (redis, clock) = (Redis::start(), ManualClock::new());
+    let limiter = on_clock(&redis.url(), &clock);
+    let policy =
+        policy!(name = "p", window = "1h", global = 101, global = bucket(200, "1h"), cost = 2);
+    until_healthy(&limiter).await;
+    redis.freeze();
+    let mut calls: Vec<_> = (0..300).map(|_| Box::pin(limiter.check(&policy, ANYONE))).collect();
+    assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
+    redis.thaw();
+
+    let (permits, denials): (Vec<_>, Vec<_>) =
+        join_all(calls).await.into_iter().partition(Result::is_ok);
+    let permits: Vec<_> = permits.into_iter().flatten().collect();
+    assert!(
+        permits.iter().map(|permit| permit.limits()[0].remaining()).eq((1..100).rev().step_by(2))
+    );
+    assert!(
+        denials.into_iter().all(|denial| denial.unwrap_err().retry_after() == Some(3600 * SECOND))
+    );
+
+    // The bucket refills the first 25 calls' charges, so only the later ones' can be refunded.
+    clock.advance(900 * SECOND);
+    join_all(permits.into_iter().take(30).map(|permit| permit.settle(0))).await;
+    assert_eq!(remaining(&limiter, &policy, ANYONE).await, [61, 160]);
+}

@@ -8,7 +8,7 @@ use ahash::RandomState;
 use hashbrown::HashMap;
 
 use super::leases::LEASE;
-use super::wire::{Operation, READING_SIZE, Request, Seat, kind_byte};
+use super::wire::{Operation, Request, Seat, answer_size, kind_byte};
 use crate::algorithm::Demand;
 use crate::policy::Kind;
 use crate::store::{Key, Line};
@@ -40,6 +40,8 @@ pub(super) struct Batch<'a> {
     first_open: usize,
     /// The words that follow each call's first three.
     lines: Vec<[usize; 2]>,
+    /// Whether any request may be settled.
+    pub(super) wants_stamps: bool,
 }
 
 struct Call<'a> {
@@ -56,11 +58,13 @@ impl<'a> Batch<'a> {
             demands: Vec::new(),
             calls: Vec::with_capacity(requests),
             first_open: 0,
+            wants_stamps: false,
             lines: Vec::with_capacity(3 * requests),
         }
     }
 
     pub(super) fn add(&mut self, request: &'a Request) -> Seat {
+        self.wants_stamps |= request.wants_stamps;
         if let Some(call) = self.equal_check(request) {
             call.callers += 1;
             return Seat { first_line: call.first_line, rank: call.callers - 1 };
@@ -87,7 +91,7 @@ impl<'a> Batch<'a> {
     }
 
     pub(super) fn reply_size(&self) -> usize {
-        self.lines.len() * READING_SIZE
+        self.lines.len() * answer_size(self.wants_stamps)
     }
 
     /// The command that runs the script by its hash, or for a server that lacks it, by its source.
@@ -96,6 +100,7 @@ impl<'a> Batch<'a> {
     pub(super) fn command(&self, with_source: bool, now: Option<Micros>) -> redis::Cmd {
         let mut demands = Vec::from(double(now));
         demands.extend(&self.known_keys.hasher().hash_one(()).to_le_bytes()[..3]);
+        demands.push(self.wants_stamps.into());
         for line in &self.demands {
             put_demand(&mut demands, line);
         }
@@ -128,8 +133,9 @@ impl<'a> Batch<'a> {
             earliest = earliest.min(self.known_keys.get(&line.key)?.1);
         }
         let call = self.calls.get_mut(earliest).filter(|_| earliest >= self.first_open)?;
-        let asked = |line: &Line| (line.key, line.demand);
-        call.request.lines.iter().map(asked).eq(request.lines.iter().map(asked)).then_some(call)
+        let (theirs, ours) = (&call.request.lines, &request.lines);
+        let is_same = |(a, b): (&Line, &Line)| a.key == b.key && a.demand == b.demand;
+        (theirs.len() == ours.len() && theirs.iter().zip(ours).all(is_same)).then_some(call)
     }
 
     /// The index of the line's demand, from 1.

@@ -145,7 +145,7 @@ pub(super) fn put_value(text: &mut String, field: &Field, context: &RateContext,
         Content::Digest(digest) => {
             if let Some(long) = context.long_text(field).filter(|long| long.len() <= LONGEST_VALUE)
             {
-                text.extend(percent_encode(long.as_bytes(), ESCAPED))
+                text.extend(percent_encode(long.as_bytes(), ESCAPED));
             } else {
                 text.push('#');
                 digest[..DIGEST_SIZE].iter().for_each(|byte| put(text, format_args!("{byte:02x}")));

@@ -38,7 +38,7 @@ pub(crate) use self::settings::{Servers, Settings};
 use self::wire::{Operation, Reply, Request};
 use super::{Failure, Line, Lines};
 use crate::RateContext;
-use crate::policy::{Kind, Shape};
+use crate::policy::{Kind, Shape, Terms};
 
 #[derive(Debug)]
 pub(crate) struct RedisStore {
@@ -91,7 +91,7 @@ impl RedisStore {
         &self,
         lines: &mut [Line],
         remote: &mut Remote,
-        remembers_denial: bool,
+        terms: &Terms,
     ) -> Result<bool, Failure> {
         let router = self.router()?;
         let sent_at = self.settings.clock.now();
@@ -105,7 +105,7 @@ impl RedisStore {
             Box::new(Lease::new(router, &self.leases, &remote.keys, slots.copied().collect()))
         });
 
-        let request = Request::new(Operation::Check, &remote.keys, lines.iter().copied());
+        let request = Request::check(&remote.keys, lines, terms.settled || terms.direct);
         let reply = router.send(Arc::clone(&request), Route::Batched).await?;
         take_readings(lines, &request, &reply);
 
@@ -119,7 +119,7 @@ impl RedisStore {
             }
             let received_at = self.settings.clock.now();
             for (line, version) in
-                lines.iter().zip(versions).filter(|(line, _)| remembers_denial && !line.fits())
+                lines.iter().zip(versions).filter(|(line, _)| !terms.settled && !line.fits())
             {
                 self.denials.remember(line, version, sent_at, received_at);
             }
@@ -152,10 +152,10 @@ impl RedisStore {
         let charged = request
             .lines
             .iter()
-            .zip(reply.answers(&request))
+            .zip(reply.stamps(&request))
             .filter(|(line, _)| line.demand.kind != Kind::Concurrent);
         let lines: Lines = charged
-            .filter_map(|(line, (_, stamp))| adjust(&Line { stamp: Some(stamp), ..*line }))
+            .filter_map(|(line, stamp)| adjust(&Line { stamp: Some(stamp), ..*line }))
             .collect();
         let adjusting = (!lines.is_empty()).then(|| {
             let sending = self.give_back(router, Request::new(Operation::Adjust, &keys, lines));
@@ -216,7 +216,7 @@ impl RedisStore {
 }
 
 fn take_readings(lines: &mut [Line], request: &Request, reply: &Reply) {
-    for (line, (reading, _)) in lines.iter_mut().zip(reply.answers(request)) {
+    for (line, reading) in lines.iter_mut().zip(reply.readings(request)) {
         line.reading = reading;
     }
 }

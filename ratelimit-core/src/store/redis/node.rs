@@ -27,6 +27,9 @@ const MAX_QUEUED: usize = 32_768;
 const MAX_CALLS_PER_ROUND: usize = 128;
 /// Redis works on one round while the replies to the other are handed out.
 const MAX_ROUNDS_IN_FLIGHT: usize = 2;
+/// After a round in which this many checks merged, the next flies alone: a second beside it would
+/// split checks that could have merged, and double Redis's work.
+const MANY_MERGED: usize = 16;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 /// An idle connection is tried this often, so that nothing between us and Redis forgets it.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -127,21 +130,21 @@ impl Link {
         jobs: &mut mpsc::Receiver<Job>,
     ) -> Result<(), String> {
         let mut rounds = FuturesUnordered::new();
-        let mut waiting = Vec::new();
+        let (mut waiting, mut room) = (Vec::new(), MAX_ROUNDS_IN_FLIGHT);
         let mut heartbeat =
             tokio::time::interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);
         loop {
             tokio::select! {
                 biased;
                 Some(landed) = rounds.next() => match landed {
-                    Ok(()) => {}
+                    Ok(merged) => room = if merged < MANY_MERGED { MAX_ROUNDS_IN_FLIGHT } else { 1 },
                     Err(Setback::Disconnected) => break,
                     Err(Setback::Silent) => return Err(self.settings.silence()),
                     // The error may have been those calls' own, so a probe decides.
                     Err(Setback::Refused(_)) => self.probe(&connection).await?,
                 },
                 () = connection.closed() => break,
-                1.. = jobs.recv_many(&mut waiting, MAX_CALLS_PER_ROUND), if rounds.len() < MAX_ROUNDS_IN_FLIGHT => {
+                1.. = jobs.recv_many(&mut waiting, MAX_CALLS_PER_ROUND), if rounds.len() < room => {
                     rounds.push(Round::new(self, &connection).send(std::mem::take(&mut waiting)));
                 }
                 _ = heartbeat.tick(), if rounds.is_empty() => self.probe(&connection).await?,
@@ -156,11 +159,13 @@ impl Link {
     async fn probe(&self, connection: &Connection) -> Result<(), String> {
         let (answer, _receiver) = oneshot::channel();
         let job = Job { request: self.probe_request(), route: Route::Alone, answer };
-        Round::new(self, connection).send(vec![job]).await.map_err(|setback| match setback {
-            Setback::Disconnected => "the connection was closed".into(),
-            Setback::Silent => self.settings.silence(),
-            Setback::Refused(cause) => cause,
-        })
+        Round::new(self, connection).send(vec![job]).await.map(drop).map_err(
+            |setback| match setback {
+                Setback::Disconnected => "the connection was closed".into(),
+                Setback::Silent => self.settings.silence(),
+                Setback::Refused(cause) => cause,
+            },
+        )
     }
 
     pub(super) fn probe_request(&self) -> Arc<Request> {

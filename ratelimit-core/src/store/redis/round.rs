@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::batch::Batch;
 use super::connection::{self, Connection};
 use super::node::Link;
-use super::wire::{Reply, Request};
+use super::wire::{Answers, Reply, Request};
 use crate::store::Failure;
 use crate::telemetry;
 
@@ -55,6 +55,8 @@ pub(super) enum Setback {
     Refused(String),
 }
 
+type Outcome = Result<usize, Setback>;
+
 pub(super) struct Round<'a> {
     link: &'a Link,
     commands: MultiplexedConnection,
@@ -65,7 +67,8 @@ impl<'a> Round<'a> {
         Self { link, commands: connection.commands.clone() }
     }
 
-    pub(super) async fn send(self, mut jobs: Vec<Job>) -> Result<(), Setback> {
+    /// Gives how many requests cost Redis nothing, because they joined an equal one.
+    pub(super) async fn send(self, mut jobs: Vec<Job>) -> Outcome {
         // A call that has ended before it is sent is not charged.
         jobs.retain(|job| !job.answer.is_closed());
         let mut batches: Vec<Vec<Job>> = Vec::new();
@@ -79,10 +82,10 @@ impl<'a> Round<'a> {
                 None => batches.push(vec![job]),
             }
         }
-        join_all(batches.into_iter().map(|jobs| self.send_batch(jobs))).await.into_iter().collect()
+        join_all(batches.into_iter().map(|jobs| self.send_batch(jobs))).await.into_iter().sum()
     }
 
-    async fn send_batch(&self, jobs: Vec<Job>) -> Result<(), Setback> {
+    async fn send_batch(&self, jobs: Vec<Job>) -> Outcome {
         let settings = &self.link.settings;
         let now = settings.client_time.then(|| settings.clock.wall());
         let mut batch = Batch::with_capacity(jobs.len());
@@ -94,11 +97,12 @@ impl<'a> Round<'a> {
         let (miss, outcome) = match tokio::time::timeout(settings.timeout, running).await {
             Ok(Ok(reply)) if reply.len() == batch.reply_size() => {
                 telemetry::time_store(sent_at.elapsed());
-                let reply = Arc::new(reply);
+                let merged = seats.iter().filter(|seat| seat.rank > 0).count();
+                let reply = Arc::new(Answers { bytes: reply, has_stamps: batch.wants_stamps });
                 for (job, seat) in jobs.into_iter().zip(seats) {
                     drop(job.answer.send(Ok(Reply { batch: Arc::clone(&reply), seat })));
                 }
-                return Ok(());
+                return Ok(merged);
             }
             Ok(Ok(_)) => self.refused("the reply is not the script's".into()),
             Ok(Err(error)) => self.explain(&error),
@@ -110,7 +114,7 @@ impl<'a> Round<'a> {
         outcome
     }
 
-    fn explain(&self, error: &RedisError) -> (Miss, Result<(), Setback>) {
+    fn explain(&self, error: &RedisError) -> (Miss, Outcome) {
         let is_cluster = self.link.settings.topology.is_cluster();
         match error.code() {
             None => self.failed("connection", &error.to_string(), Setback::Disconnected),
@@ -118,7 +122,7 @@ impl<'a> Round<'a> {
                 self.refused("this is a Redis Cluster: set the topology to `cluster`".into())
             }
             #[cfg(feature = "cluster")]
-            Some("TRYAGAIN") => (Miss::TryAgain, Ok(())),
+            Some("TRYAGAIN") => (Miss::TryAgain, Ok(0)),
             #[cfg(feature = "cluster")]
             Some(code @ ("MOVED" | "ASK")) => {
                 let target =
@@ -129,23 +133,18 @@ impl<'a> Round<'a> {
                 let route = if code == "ASK" { Route::Asking } else { Route::Batched };
                 (
                     Miss::Redirected(connection::sibling(&self.link.address, host, port), route),
-                    Ok(()),
+                    Ok(0),
                 )
             }
             Some(code) => self.refused(format!("{code} {}", error.detail().unwrap_or_default())),
         }
     }
 
-    fn refused(&self, cause: String) -> (Miss, Result<(), Setback>) {
+    fn refused(&self, cause: String) -> (Miss, Outcome) {
         self.failed("refused", &cause.clone(), Setback::Refused(cause))
     }
 
-    fn failed(
-        &self,
-        kind: &'static str,
-        cause: &str,
-        setback: Setback,
-    ) -> (Miss, Result<(), Setback>) {
+    fn failed(&self, kind: &'static str, cause: &str, setback: Setback) -> (Miss, Outcome) {
         telemetry::count_store_error(kind);
         (Miss::Failed(self.link.breaker.describe(cause)), Err(setback))
     }

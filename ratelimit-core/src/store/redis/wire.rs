@@ -7,7 +7,10 @@ use crate::algorithm::{CHARGED_MODULUS, Reading, Stamp};
 use crate::policy::Kind;
 use crate::store::{Line, Lines};
 
-pub(super) const READING_SIZE: usize = 49;
+/// The bytes of each line's answer: a reading, and perhaps a stamp.
+pub(super) const fn answer_size(has_stamp: bool) -> usize {
+    if has_stamp { 21 + 16 } else { 21 }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Operation {
@@ -26,6 +29,8 @@ pub(super) struct Request {
     pub(super) operation: Operation,
     pub(super) keys: Arc<Keys>,
     pub(super) lines: Lines,
+    /// Whether it is a check that may be settled.
+    pub(super) wants_stamps: bool,
 }
 
 impl Request {
@@ -34,7 +39,21 @@ impl Request {
         keys: &Arc<Keys>,
         lines: impl IntoIterator<Item = Line>,
     ) -> Arc<Self> {
-        Arc::new(Self { operation, keys: Arc::clone(keys), lines: lines.into_iter().collect() })
+        Arc::new(Self {
+            operation,
+            keys: Arc::clone(keys),
+            lines: lines.into_iter().collect(),
+            wants_stamps: false,
+        })
+    }
+
+    pub(super) fn check(keys: &Arc<Keys>, lines: &[Line], wants_stamps: bool) -> Arc<Self> {
+        Arc::new(Self {
+            operation: Operation::Check,
+            keys: Arc::clone(keys),
+            lines: Lines::from_slice(lines),
+            wants_stamps,
+        })
     }
 
     pub(super) fn probe(keys: &Arc<Keys>) -> Arc<Self> {
@@ -53,10 +72,17 @@ pub(super) const fn kind_byte(kind: Kind) -> u8 {
     }
 }
 
+/// The reply to a batch.
+#[derive(Debug)]
+pub(super) struct Answers {
+    pub(super) bytes: Vec<u8>,
+    pub(super) has_stamps: bool,
+}
+
 /// One request's part of a batch's reply.
 #[derive(Debug)]
 pub(super) struct Reply {
-    pub(super) batch: Arc<Vec<u8>>,
+    pub(super) batch: Arc<Answers>,
     pub(super) seat: Seat,
 }
 
@@ -69,25 +95,45 @@ pub(super) struct Seat {
 }
 
 impl Reply {
-    /// The answer to each of the request's lines.
-    #[expect(
-        clippy::cast_possible_truncation,
-        clippy::cast_sign_loss,
-        reason = "the script sends whole numbers"
-    )]
-    pub(super) fn answers(&self, request: &Request) -> impl Iterator<Item = (Reading, Stamp)> {
-        let answers = &self.batch.as_chunks::<READING_SIZE>().0[self.seat.first_line..];
-        answers.iter().zip(&request.lines).map(|([admitted, numbers @ ..], line)| {
-            let number = |index: usize| f64::from_le_bytes(numbers.as_chunks().0[index]) as u64;
-            let [mut used, mut wait, refill, generation, at, mut charged] =
-                std::array::from_fn(number);
-            // The script reads the counter after the last that it admitted.
-            if let Some(behind) = admitted.checked_sub(self.seat.rank + 1) {
-                let later = u64::from(behind) * line.demand.cost;
-                (used, wait) = (used.saturating_sub(later), 0);
-                charged = charged.wrapping_sub(later) % CHARGED_MODULUS;
+    pub(super) fn readings(&self, request: &Request) -> impl Iterator<Item = Reading> {
+        self.answers(request).map(|(mut answer, spent_after)| {
+            let (used, wait, refill) =
+                (take::<6>(&mut answer), take::<7>(&mut answer), take::<7>(&mut answer));
+            match spent_after {
+                Some(spent) => Reading { used: used.saturating_sub(spent), wait: 0, refill },
+                None => Reading { used, wait, refill },
             }
-            (Reading { used, wait, refill }, Stamp { generation: generation as u32, at, charged })
         })
     }
+
+    /// None, unless the request wanted them.
+    pub(super) fn stamps(&self, request: &Request) -> impl Iterator<Item = Stamp> {
+        self.answers(request).filter(|_| request.wants_stamps).map(|(answer, spent_after)| {
+            let stamp = &mut &answer[answer_size(false) - 1..];
+            let (generation, at, charged) = (take::<3>(stamp), take::<7>(stamp), take::<6>(stamp));
+            Stamp {
+                generation: u32::try_from(generation).expect("it has three bytes"),
+                at,
+                charged: charged.wrapping_sub(spent_after.unwrap_or(0)) % CHARGED_MODULUS,
+            }
+        })
+    }
+
+    /// Each line's answer and, if the request was admitted, what its equals spent after it: the
+    /// script reads a counter once it has charged them all.
+    fn answers(&self, request: &Request) -> impl Iterator<Item = (&[u8], Option<u64>)> {
+        let answers = self.batch.bytes.chunks_exact(answer_size(self.batch.has_stamps));
+        answers.skip(self.seat.first_line).zip(&request.lines).map(|(answer, line)| {
+            let behind = answer[0].checked_sub(self.seat.rank + 1);
+            (&answer[1..], behind.map(|behind| u64::from(behind) * line.demand.cost))
+        })
+    }
+}
+
+/// Takes a little-endian number of `SIZE` bytes off the front.
+fn take<const SIZE: usize>(bytes: &mut &[u8]) -> u64 {
+    let mut word = [0; 8];
+    word[..SIZE].copy_from_slice(&bytes[..SIZE]);
+    *bytes = &bytes[SIZE..];
+    u64::from_le_bytes(word)
 }

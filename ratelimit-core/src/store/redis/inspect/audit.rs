@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use redis::{Cmd, InfoDict, RedisResult, cmd};
 
+use super::super::batch::Batch;
 use super::super::connection;
 use super::super::keys::KeySpace;
-use super::super::batch::Batch;
 use super::super::wire::Request;
 use super::{Primary, describe, patiently};
 
@@ -90,7 +90,8 @@ impl Primary<'_> {
         let mut batch = Batch::with_capacity(1);
         batch.add(probe);
         let started = Instant::now();
-        patiently(settings, connection::run(&mut self.connection.commands, &batch, now, false)).await?;
+        patiently(settings, connection::run(&mut self.connection.commands, &batch, now, false))
+            .await?;
         let latency = started.elapsed();
         audit.passed.push(format!("it ran the service's script in {latency:.1?}"));
         if latency > settings.timeout {

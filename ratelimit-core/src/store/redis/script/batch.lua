@@ -20,7 +20,9 @@ local words = { read('<' .. string.rep('H', #ARGV[2] / 2), ARGV[2]) }
 
 -- MGET gives nothing for a key of another type, and SET replaces it.
 local stored = call('MGET', unpack(keys))
-local values, lifetimes, replies, replied = { unpack(stored) }, {}, {}, 0
+-- These start with room for a few lines, which spares a lone call the cost of growing them.
+local before, lifetimes, replies = { '', '', '', '' }, { 0, 0, 0, 0 }, { '', '', '', '' }
+local values, replied = { unpack(stored) }, 0
 
 -- How many of `callers` fit the line.
 local function room(value, d, callers)
@@ -43,7 +45,7 @@ local function changed(operation, value, d)
   return operation == RESET and '' or value
 end
 
-local before, position = {}, 1
+local position = 1
 -- `read` has put the position that it stopped at after the last word.
 while position < #words do
   local operation, callers, lines = words[position], words[position + 1], words[position + 2]

@@ -8,10 +8,10 @@
 --
 -- Times are microseconds since the epoch. Numbers are doubles and so exact below 2^53, but
 -- `tostring` and `..` would round them: only `struct` and `%.0f` turn them into text.
-local BATCH = '<dI3' --          the time, or -1 for the server's; a random generation
+local BATCH = '<dI3B' --         the time, or -1 for the server's; a random generation; wants stamps
 local DEMAND = '<Bddddc16ddd' -- kind; window; rate; capacity; cost; member; the stamp to refund
-local READING = '<Bdddddd' --    callers admitted; used; wait; time to the next refill; a stamp
--- A stamp is a generation (-1 for none), a time, and a bucket's running total.
+local READING = '<BI6I7I7' --    callers admitted; used; wait; time to the next refill
+local STAMP = 'I3I7I6' --        generation (-1 in a demand that refunds nothing); time; running total
 
 -- Every stored value starts with its kind, generation, capacity and what is used.
 local HEADER, HEADER_SIZE = '>BI3I5I6', 15
@@ -19,7 +19,8 @@ local HEADER, HEADER_SIZE = '>BI3I5I6', 15
 local pack, read, sub = struct.pack, struct.unpack, string.sub
 local floor, min, max = math.floor, math.min, math.max
 
-local now, last_generation, cursor = read(BATCH, ARGV[1])
+local now, last_generation, wants_stamps, cursor = read(BATCH, ARGV[1])
+if wants_stamps == 1 then READING = READING .. STAMP end
 -- A client's clock may lag the server's, so its keys are kept for an extra minute.
 local grace = 60000
 if now < 0 then
