@@ -51,7 +51,12 @@ impl ManualClock {
     /// The time that the clock stands at.
     #[must_use]
     pub fn now(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_micros(*self.0.borrow())
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.micros())
+    }
+
+    #[inline(never)]
+    fn micros(&self) -> Micros {
+        *self.0.borrow()
     }
 }
 
@@ -74,7 +79,7 @@ impl Clock {
     pub(crate) fn now(&self) -> Micros {
         match self {
             Self::System => SYSTEM.now(),
-            Self::Manual(clock) => *clock.0.borrow(),
+            Self::Manual(clock) => clock.micros(),
         }
     }
 

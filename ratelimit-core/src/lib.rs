@@ -56,7 +56,6 @@ pub mod middleware {
 
 #[doc(hidden)]
 #[path = "private.rs"]
-#[expect(clippy::missing_errors_doc, reason = "only generated code calls it")]
 pub mod __private;
 
 /// Makes a [`Policy`] from the options of [`rate_limited`], of which `name` is required.

@@ -93,6 +93,11 @@ pub fn refuse<R: Refusable>(error: Error) -> R {
     R::refusal(error)
 }
 
+#[inline]
+pub fn release(permit: Permit) {
+    permit.release();
+}
+
 /// Gives the user's closure the type of its argument.
 #[inline]
 pub fn true_cost<R, C: Integer>(result: &R, settle: impl FnOnce(&R) -> C) -> Number {

@@ -51,7 +51,7 @@ pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> Tok
         || options.count.is_some()
         || options.limits.iter().any(|limit| limit.algorithm == Algorithm::Concurrent);
     if !acts_afterwards && context.is_none() {
-        return quote!({ #admit ::core::mem::drop(#permit); #body });
+        return quote!({ #admit #private::release(#permit); #body });
     }
 
     // The `return` that is never taken tells `?` and coercions in the body what type they are for.
@@ -65,7 +65,7 @@ pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> Tok
         body = quote!(#fields.scope(#body));
     }
     if !acts_afterwards {
-        return quote!({ #admit ::core::mem::drop(#permit); #body.await });
+        return quote!({ #admit #private::release(#permit); #body.await });
     }
     let finish = if let Some(settle) = &options.settle {
         let settle = &settle.value;
@@ -113,7 +113,7 @@ impl<'a> Emitter<'a> {
             let terms = self.terms(&quote!(#private::terms_of(#borrowed)));
             return quote!({
                 let #borrowed: &#private::Policy = #value;
-                #private::admit(#private::call_of(#borrowed, #terms), #fields)
+                #private::admit(&#private::call_of(#borrowed, #terms), #fields)
             });
         } else {
             let (template, numbers) = (self.template(Some(site)), self.numbers());
@@ -128,7 +128,7 @@ impl<'a> Emitter<'a> {
             };
             quote!(#private::call(#template, #owner, &#numbers, #terms))
         };
-        quote!(#private::admit(#call, #fields))
+        quote!(#private::admit(&#call, #fields))
     }
 
     /// The part of the policy that never changes, as a reference to a static.

@@ -29,6 +29,7 @@ impl Bucket {
     }
 
     /// Refills up to `now`, at the rate last applied, and gives what is still used.
+    #[inline(never)]
     pub(super) fn refill(&mut self, used: u64, window: Micros, now: Micros) -> u64 {
         let (tokens, credit) = earned(now.saturating_sub(self.at), self.rate, self.credit, window);
         self.at = self.at.max(now);
@@ -53,6 +54,7 @@ impl Bucket {
         (self.at, self.charged)
     }
 
+    #[inline(never)]
     pub(super) fn refilled_at(&self, tokens: u64, window: Micros) -> Micros {
         let missing = u128::from(tokens) * u128::from(window) - u128::from(self.credit);
         let wait = missing.div_ceil(self.rate.into());

@@ -97,7 +97,7 @@ impl Counter {
     }
 
     /// Lets go of what has expired or refilled by `now`. The other methods assume it was called.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn advance(&mut self, now: Micros) {
         let Self { window, used, .. } = *self;
         self.used = match &mut self.state {
@@ -110,7 +110,7 @@ impl Counter {
     }
 
     /// Takes on the demand's numbers. What was used stays used, up to a bucket's lowered burst.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply(&mut self, demand: &Demand) {
         if let State::Bucket(bucket) = &mut self.state {
             self.used = bucket.apply(self.used, self.capacity, demand);
@@ -118,8 +118,25 @@ impl Counter {
         self.capacity = demand.capacity;
     }
 
+    /// Whether this is a sliding window that is in use at `now`, under this capacity, and has room.
+    #[inline(always)]
+    pub(crate) fn takes_more(&mut self, cost: u64, capacity: u64, now: Micros) -> bool {
+        let State::Sliding(log) = &mut self.state else { return false };
+        self.used -= log.expire(self.window, now);
+        self.used > 0 && self.capacity == capacity && self.used + cost <= capacity
+    }
+
+    /// What `charge` comes to for a counter that `takes_more`.
+    #[inline(always)]
+    pub(crate) fn add_more(&mut self, cost: u64, now: Micros) {
+        if let State::Sliding(log) = &mut self.state {
+            log.record(cost, self.capacity, self.window, now);
+            self.used += cost;
+        }
+    }
+
     /// How long until the demand fits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait(&self, demand: &Demand, now: Micros) -> Micros {
         let excess = (self.used + demand.cost).saturating_sub(demand.capacity);
         if excess == 0 {
@@ -131,7 +148,7 @@ impl Counter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reading(&self, wait: Micros, now: Micros) -> Reading {
         let refill = if self.is_empty() { 0 } else { self.time_to_free(1, now) };
         Reading { used: self.used, wait, refill }
@@ -149,7 +166,7 @@ impl Counter {
     }
 
     /// Adds the demand's cost, which is not 0, whether or not it fits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn charge(&mut self, demand: &Demand, now: Micros, generation: u32) -> Stamp {
         if self.is_empty() {
             self.generation = generation;
@@ -205,7 +222,7 @@ impl Counter {
             && !matches!(&self.state, State::Bucket(bucket) if bucket.rate != demand.rate)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.used == 0
     }
@@ -217,7 +234,7 @@ impl Counter {
     }
 
     /// How long until `amount` of what is used has come back.
-    #[inline]
+    #[inline(always)]
     fn time_to_free(&self, amount: u64, now: Micros) -> Micros {
         let freed_at = match &self.state {
             State::Sliding(log) => log.time_of(amount) + self.window,

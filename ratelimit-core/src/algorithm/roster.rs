@@ -17,17 +17,20 @@ pub(super) struct Roster(Vec<Place>);
 
 impl Roster {
     /// Drops the members not seen within the window, and gives how many are left.
+    #[inline(never)]
     pub(super) fn expire(&mut self, window: Micros, now: Micros) -> u64 {
         let expired = self.0.partition_point(|place| place.seen_at + window <= now);
         self.0.drain(..expired);
         self.0.len() as u64
     }
 
+    #[inline(never)]
     pub(super) fn contains(&self, member: &Member) -> bool {
         self.position(member).is_some()
     }
 
     /// Adds or renews a member. Gives whether it is new, and the time that it is logged at.
+    #[inline(never)]
     pub(super) fn record(&mut self, member: Member, now: Micros) -> (bool, Micros) {
         let seen_at = self.0.last().map_or(now, |last| last.seen_at.max(now));
         let is_shared = self.position(&member).map(|index| self.0.remove(index)).is_some();
@@ -36,6 +39,7 @@ impl Roster {
     }
 
     /// When the last of the `count` oldest members was seen.
+    #[inline(never)]
     pub(super) fn time_of(&self, count: u64) -> Micros {
         let oldest = self.0.iter().zip(0..count).last();
         oldest.map_or(0, |(place, _)| place.seen_at)

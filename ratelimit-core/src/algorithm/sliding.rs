@@ -32,15 +32,13 @@ impl Sliding {
     pub(super) fn expire(&mut self, window: Micros, now: Micros) -> u64 {
         let mut freed = 0;
         while self.oldest_at + window <= now && self.newest.count > 0 {
-            let oldest = self.older.as_mut().and_then(|older| older.pop_front());
-            freed += oldest.unwrap_or_else(|| std::mem::take(&mut self.newest)).count;
-            self.find_oldest();
+            freed += self.drop_oldest();
         }
         freed
     }
 
     /// Logs a charge, and gives the time that it is logged at.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(
         &mut self,
         count: u64,
@@ -59,8 +57,7 @@ impl Sliding {
                 self.oldest_at = at;
             }
         } else {
-            self.older.get_or_insert_default().push_back(newest);
-            self.newest = Entry { at, count };
+            self.append(Entry { at, count });
         }
         at
     }
@@ -82,9 +79,11 @@ impl Sliding {
     /// The time of the entry with whose expiry `amount` has come back.
     #[inline]
     pub(super) fn time_of(&self, amount: u64) -> Micros {
-        if amount == 1 {
-            return self.oldest_at;
-        }
+        if amount == 1 { self.oldest_at } else { self.search(amount) }
+    }
+
+    #[inline(never)]
+    fn search(&self, amount: u64) -> Micros {
         let mut total = 0;
         let mut older = self.older();
         let enough = older.find(|entry| {
@@ -114,6 +113,19 @@ impl Sliding {
         }
         self.find_oldest();
         taken
+    }
+
+    #[inline(never)]
+    fn append(&mut self, entry: Entry) {
+        self.older.get_or_insert_default().push_back(std::mem::replace(&mut self.newest, entry));
+    }
+
+    #[inline(never)]
+    fn drop_oldest(&mut self) -> u64 {
+        let oldest = self.older.as_mut().and_then(|older| older.pop_front());
+        let count = oldest.unwrap_or_else(|| std::mem::take(&mut self.newest)).count;
+        self.find_oldest();
+        count
     }
 
     fn older(&self) -> std::collections::vec_deque::Iter<'_, Entry> {

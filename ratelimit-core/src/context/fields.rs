@@ -2,14 +2,16 @@
 //!
 //! Each thread keeps a few emptied boxes, so that making a context seldom allocates.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::sync::Arc;
 
-use super::{Slot, Value};
+use super::{Builtin, FieldValue, Slot, Value};
 
-const MAX_SPARES: u8 = 64;
+const MAX_SPARES: usize = 64;
 
 thread_local! {
-    static SPARES: Cell<Option<Box<Fields>>> = const { Cell::new(None) };
+    #[expect(clippy::vec_box, reason = "it is the boxes that are being kept")]
+    static SPARES: RefCell<Vec<Box<Fields>>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(super) static NO_FIELDS: Fields = Fields::NONE;
@@ -18,43 +20,41 @@ pub(super) struct Fields {
     pub(super) builtin: [Slot; 5],
     /// The application's fields by name, and the text of built-in fields too long for their slots.
     pub(super) extra: Vec<(Value, Value)>,
-    /// While this is a spare: the next one, and how many that leads to.
-    next_spare: Option<Box<Self>>,
-    spares_behind: u8,
 }
 
 impl Fields {
-    const NONE: Self =
-        Self { builtin: [Slot::UNSET; 5], extra: Vec::new(), next_spare: None, spares_behind: 0 };
+    const NONE: Self = Self { builtin: [Slot::UNSET; 5], extra: Vec::new() };
 
     /// A box with no field set.
     #[inline]
     pub(super) fn boxed() -> Box<Self> {
-        let spare = SPARES.try_with(|spares| {
-            let mut spare = spares.take()?;
-            spares.set(spare.next_spare.take());
-            Some(spare)
-        });
+        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop());
         spare.ok().flatten().unwrap_or_else(|| Box::new(Self::NONE))
     }
 
-    #[inline]
     pub(super) fn recycle(mut self: Box<Self>) {
-        self.builtin = Self::NONE.builtin;
+        self.builtin = [Slot::UNSET; 5];
         if !self.extra.is_empty() {
             self.extra.clear();
             self.extra.shrink_to(8);
         }
         // A thread that is ending has no spares, and the box is freed.
-        let _ = SPARES.try_with(|spares| {
-            let next = spares.take();
-            self.spares_behind = next.as_ref().map_or(0, |next| next.spares_behind + 1);
-            if self.spares_behind == MAX_SPARES {
-                return spares.set(next);
+        let _ = SPARES.try_with(move |spares| {
+            let mut spares = spares.borrow_mut();
+            if spares.len() < MAX_SPARES {
+                spares.push(self);
             }
-            self.next_spare = next;
-            spares.set(Some(self));
         });
+    }
+
+    /// Gives a built-in field that was just set the form that it is kept in.
+    pub(super) fn convert(&mut self, field: Builtin, long: Option<Arc<str>>) {
+        let value = Value { slot: self.builtin[field as usize], long };
+        let value = if field == Builtin::Ip { value.into_address() } else { value.into_text() };
+        self.builtin[field as usize] = value.slot;
+        if value.long.is_some() {
+            self.set_extra(field.name().to_value(), value);
+        }
     }
 
     pub(super) fn extra(&self, name: &Value) -> Option<&Value> {

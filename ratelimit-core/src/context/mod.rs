@@ -51,41 +51,41 @@ impl RateContext {
     /// Sets the user. Pass `None` for a caller known to be anonymous.
     #[inline]
     pub fn user(self, user: impl FieldValue) -> Self {
-        self.with_builtin(Builtin::User, user.to_value())
+        self.with_builtin(Builtin::User, &user)
     }
 
     /// Sets the project.
     #[inline]
     pub fn project(self, project: impl FieldValue) -> Self {
-        self.with_builtin(Builtin::Project, project.to_value())
+        self.with_builtin(Builtin::Project, &project)
     }
 
     /// Sets the root namespace: the tenant.
     #[inline]
     pub fn namespace(self, namespace: impl FieldValue) -> Self {
-        self.with_builtin(Builtin::Namespace, namespace.to_value())
+        self.with_builtin(Builtin::Namespace, &namespace)
     }
 
     /// Sets the caller's address. IPv4-mapped addresses are IPv4, and IPv6 is grouped by /64.
     #[inline]
     pub fn ip(self, address: impl FieldValue) -> Self {
-        self.with_builtin(Builtin::Ip, address.to_value())
+        self.with_builtin(Builtin::Ip, &address)
     }
 
     /// Sets the client, which is otherwise the user, or without one the address.
     #[inline]
     pub fn client_id(self, client_id: impl FieldValue) -> Self {
-        self.with_builtin(Builtin::ClientId, client_id.to_value())
+        self.with_builtin(Builtin::ClientId, &client_id)
     }
 
     /// Sets any field by name, one of the above or the application's own.
     #[inline]
     pub fn with(mut self, field: impl AsRef<str>, value: impl FieldValue) -> Self {
-        let (field, value) = (field.as_ref(), value.to_value());
+        let field = field.as_ref();
         if let Some(builtin) = Builtin::named(field) {
-            return self.with_builtin(builtin, value);
+            return self.with_builtin(builtin, &value);
         }
-        self.write().set_extra(field.to_value(), value.into_text());
+        self.write().set_extra(field.to_value(), value.to_value().into_text());
         self
     }
 
@@ -155,23 +155,15 @@ impl RateContext {
         }
     }
 
-    #[inline]
-    fn with_builtin(mut self, field: Builtin, value: Value) -> Self {
-        let is_plain = value.long.is_none() && value.slot.is_address() == (field == Builtin::Ip);
-        if is_plain {
-            self.write().builtin[field as usize] = value.slot;
-        } else {
-            self.convert_builtin(field, value);
+    #[inline(always)]
+    fn with_builtin(mut self, field: Builtin, value: &impl FieldValue) -> Self {
+        let fields = self.write();
+        let Value { slot, long } = value.to_value();
+        fields.builtin[field as usize] = slot;
+        if long.is_some() || slot.is_address() != (field == Builtin::Ip) {
+            fields.convert(field, long);
         }
         self
-    }
-
-    fn convert_builtin(&mut self, field: Builtin, value: Value) {
-        let value = if field == Builtin::Ip { value.into_address() } else { value.into_text() };
-        self.write().builtin[field as usize] = value.slot;
-        if value.long.is_some() {
-            self.write().set_extra(field.name().to_value(), value);
-        }
     }
 
     #[inline]
@@ -181,7 +173,10 @@ impl RateContext {
 
     #[inline]
     fn write(&mut self) -> &mut Fields {
-        self.0.get_or_insert_with(Fields::boxed)
+        match &mut self.0 {
+            Some(fields) => fields,
+            none => none.insert(Fields::boxed()),
+        }
     }
 }
 

@@ -27,7 +27,10 @@ impl RateContext {
 
     /// The fields in scope here, or an empty context outside any scope.
     pub fn current() -> Self {
-        Self::with_current(Self::clone)
+        let mut merged =
+            OUTERMOST.try_with(|outermost| outermost.borrow().clone()).unwrap_or_default();
+        let _ = INNER.try_with(|inner| merged.write().cover_with(inner.read()));
+        merged
     }
 
     /// Adds these fields to the outermost context in scope, for the rest of the request.
@@ -53,30 +56,39 @@ impl RateContext {
         }
     }
 
-    /// Shows `read` the fields in scope. It must not enter a scope or attach to one.
-    #[inline]
-    pub(crate) fn with_current<T>(mut read: impl FnMut(&Self) -> T) -> T {
-        let seen = OUTERMOST.try_with(|outermost| {
-            let outermost = outermost.borrow();
-            match INNER.try_with(|inner| outermost.under(inner)) {
-                Ok(merged) => read(&merged),
-                Err(_) => read(&outermost),
-            }
-        });
-        seen.unwrap_or_else(|_| read(&Self::new()))
+    /// Shows `read` the fields in scope, under `top`. It must not enter a scope or attach to one.
+    #[inline(always)]
+    pub(crate) fn with_current<T>(top: Option<&Self>, read: impl Fn(&Self) -> T) -> T {
+        if top.is_none()
+            && INNER.try_with(|_| ()).is_err()
+            && let Ok(output) = OUTERMOST.try_with(|outermost| read(&outermost.borrow()))
+        {
+            return output;
+        }
+        let mut merged = Self::current();
+        if let Some(top) = top {
+            merged.write().cover_with(top.read());
+        }
+        read(&merged)
     }
 
     /// Runs `work` with this context alone in scope, and keeps what is attached meanwhile.
     pub(crate) fn enter_alone<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let work = || self.enter_outermost(work);
+        let work = || self.enter_outermost(work, |_| true);
         if INNER.try_with(|_| ()).is_ok() { INNER.sync_scope(Self::new(), work) } else { work() }
     }
 
     #[inline]
-    fn enter_outermost<T>(&mut self, work: impl FnOnce() -> T) -> T {
+    fn enter_outermost<T>(
+        &mut self,
+        work: impl FnOnce() -> T,
+        goes_on: impl FnOnce(&T) -> bool,
+    ) -> T {
         OUTERMOST.sync_scope(RefCell::new(std::mem::take(self)), || {
             let output = work();
-            *self = OUTERMOST.with(RefCell::take);
+            if goes_on(&output) {
+                *self = OUTERMOST.with(RefCell::take);
+            }
             output
         })
     }
@@ -101,7 +113,7 @@ impl<F: Future> Future for Scoped<F> {
         let this = self.project();
         let poll = || this.future.poll(cx);
         if OUTERMOST.try_with(|_| ()).is_err() {
-            return this.context.enter_outermost(poll);
+            return this.context.enter_outermost(poll, Poll::is_pending);
         }
         let merged = INNER.try_with(|inner| inner.under(this.context));
         INNER.sync_scope(merged.unwrap_or_else(|_| this.context.clone()), poll)

@@ -44,14 +44,20 @@ impl Slot {
     }
 
     /// `None` if the text does not fit.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn text(text: &str) -> Option<Self> {
-        let length = u8::try_from(text.len()).ok().filter(|_| text.len() <= TAG)?;
         // Whole words stay in registers. A copy of unknown length would stall the next read of it.
-        let mut words = [0, 8, 16].map(|start| word_at(text.as_bytes(), start));
-        words[2] |= u64::from(length + 1) << 56;
+        let word = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes);
+        let [first, second, third] = match text.as_bytes().as_chunks() {
+            ([], rest) => [short_word(rest), 0, 0],
+            ([first], rest) => [word(first), short_word(rest), 0],
+            ([first, second], rest) => [word(first), word(second), short_word(rest)],
+            _ => return None,
+        };
         let mut bytes = [0; 24];
-        bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        bytes[..8].copy_from_slice(&first.to_le_bytes());
+        bytes[8..16].copy_from_slice(&second.to_le_bytes());
+        bytes[16..].copy_from_slice(&(third | (text.len() as u64 + 1) << 56).to_le_bytes());
         Some(Self(bytes))
     }
 
@@ -77,17 +83,22 @@ impl Slot {
 
     #[inline]
     pub(crate) fn is_set(&self) -> bool {
-        self.0[TAG] != UNSET
+        self.tag() != UNSET
     }
 
     #[inline]
     pub(crate) fn is_absent(&self) -> bool {
-        self.0[TAG] == ABSENT
+        self.tag() == ABSENT
+    }
+
+    #[inline]
+    pub(crate) fn is_text(&self) -> bool {
+        (1..ABSENT).contains(&self.tag())
     }
 
     #[inline]
     pub(crate) fn is_address(&self) -> bool {
-        self.0[TAG] >= ADDRESS
+        self.tag() >= ADDRESS
     }
 
     /// The slot that shares this one's budget: an IPv6 address gives its network of `ipv6_prefix` bits.
@@ -106,7 +117,7 @@ impl Slot {
     }
 
     pub(crate) fn content(&self) -> Content<'_> {
-        match self.0[TAG] {
+        match self.tag() {
             UNSET => Content::Unset,
             ABSENT => Content::Absent,
             DIGEST => Content::Digest(&self.0[..TAG]),
@@ -118,8 +129,14 @@ impl Slot {
 
     #[inline]
     pub(crate) fn words(&self) -> [u64; 3] {
-        let (words, _) = self.0.as_chunks();
-        std::array::from_fn(|index| u64::from_le_bytes(words[index]))
+        let word = |index: usize| u64::from_le_bytes(self.0.as_chunks().0[index]);
+        [word(0), word(1), word(2)]
+    }
+
+    /// Read from its word, or the compiler would write that word in pieces.
+    #[inline]
+    fn tag(&self) -> u8 {
+        (self.words()[2] >> 56) as u8
     }
 
     #[inline]
@@ -128,20 +145,15 @@ impl Slot {
     }
 }
 
-/// Up to eight bytes from `start`, as a little-endian word.
-#[inline]
-fn word_at(bytes: &[u8], start: usize) -> u64 {
-    let rest = bytes.get(start..).unwrap_or_default();
-    if let Some(word) = rest.first_chunk() {
-        return u64::from_le_bytes(*word);
+/// Fewer than eight bytes as a little-endian word. The pieces read overlap, which does no harm.
+#[inline(always)]
+fn short_word(bytes: &[u8]) -> u64 {
+    if let (Some(low), Some(high)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        let high = u64::from(u32::from_le_bytes(*high)) << (8 * (bytes.len() - 4));
+        return high | u64::from(u32::from_le_bytes(*low));
     }
-    // The pieces overlap, which does no harm.
-    if let (Some(low), Some(high)) = (rest.first_chunk(), rest.last_chunk()) {
-        let [low, high] = [low, high].map(|half| u64::from(u32::from_le_bytes(*half)));
-        return low | high << (8 * (rest.len() - 4));
-    }
-    let Some(last) = rest.len().checked_sub(1) else { return 0 };
-    [0, rest.len() / 2, last].into_iter().fold(0, |word, at| word | u64::from(rest[at]) << (8 * at))
+    let byte = |at: usize| u64::from(bytes[at]) << (8 * at);
+    bytes.len().checked_sub(1).map_or(0, |last| byte(0) | byte(bytes.len() / 2) | byte(last))
 }
 
 impl AsRef<[u8]> for Slot {

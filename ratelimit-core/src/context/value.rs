@@ -58,10 +58,6 @@ impl Value {
         Self::short(Slot::proxy(address))
     }
 
-    fn long(text: &str) -> Self {
-        Self { slot: Slot::digest([text]), long: Some(text.into()) }
-    }
-
     /// The value as text, or `None` if it is absent.
     pub(crate) fn text(&self) -> Option<Cow<'_, str>> {
         match self.slot.content() {
@@ -109,11 +105,11 @@ impl FieldValue for Value {
 }
 
 impl FieldValue for str {
-    #[inline]
+    #[inline(always)]
     fn to_value(&self) -> Value {
         match Slot::text(self) {
             Some(slot) => Value::short(slot),
-            None => Value::long(self),
+            None => Value { slot: Slot::digest([self]), long: Some(self.into()) },
         }
     }
 }
@@ -135,7 +131,7 @@ impl FieldValue for IpAddr {
 macro_rules! values {
     ($this:ident => $converted:expr, for $($type:ty),+) => {$(
         impl FieldValue for $type {
-            #[inline]
+            #[inline(always)]
             fn to_value(&self) -> Value {
                 let $this = self;
                 $converted.to_value()
@@ -156,7 +152,7 @@ values!(id => id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()), fo
 macro_rules! pointers {
     ($($pointer:ty),+) => {$(
         impl<T: FieldValue + ?Sized> FieldValue for $pointer {
-            #[inline]
+            #[inline(always)]
             fn to_value(&self) -> Value {
                 T::to_value(self)
             }

@@ -16,15 +16,18 @@ use crate::{Error, RateContext};
 #[must_use]
 pub struct Admission(State);
 
+/// Each variant is one word, so that an admission is passed in registers.
 enum State {
-    Decided(Result<Permit, Error>),
-    Pending(Pin<Box<dyn Future<Output = Result<Permit, Error>> + Send>>),
+    Admitted(Permit),
+    Refused(Error),
+    Pending(Box<Pursuit>),
 }
+
+type Pursuit = Pin<Box<dyn Future<Output = Result<Permit, Error>> + Send>>;
 
 /// Asks the current limiter about a call, in the current context with `fields` laid over it.
 #[doc(hidden)]
-#[inline]
-pub fn admit(call: Call<'_>, fields: Option<&RateContext>) -> Admission {
+pub fn admit(call: &Call<'_>, fields: Option<&RateContext>) -> Admission {
     let admitted = Limiter::with_current(|limiter| match &limiter.engine {
         None => Admission::decided(Ok(Permit::EMPTY)),
         Some(engine) => engine.admit_here(call, fields),
@@ -36,16 +39,21 @@ pub fn admit(call: Call<'_>, fields: Option<&RateContext>) -> Admission {
 
 impl Engine {
     #[inline(never)]
-    fn admit_here(self: &Arc<Self>, call: Call<'_>, fields: Option<&RateContext>) -> Admission {
-        RateContext::with_current(|context| match fields {
-            None => self.admit(call, context),
-            Some(fields) => self.admit(call, &context.under(fields)),
-        })
+    fn admit_here(self: &Arc<Self>, call: &Call<'_>, fields: Option<&RateContext>) -> Admission {
+        RateContext::with_current(
+            fields,
+            #[inline(always)]
+            |context| match self.try_express(call, context) {
+                Some(()) => Admission::decided(Ok(Permit::EMPTY)),
+                None => self.admit(call, context),
+            },
+        )
     }
 
-    pub(super) fn admit(self: &Arc<Self>, call: Call<'_>, context: &RateContext) -> Admission {
-        let mut plan = Plan::new(call.terms);
-        if let Err(error) = self.plan(&mut plan, call, context, Purpose::Check) {
+    #[inline(never)]
+    pub(super) fn admit(self: &Arc<Self>, call: &Call<'_>, context: &RateContext) -> Admission {
+        let plan = &mut Plan::new(call.terms);
+        if let Err(error) = self.plan(plan, call, context, Purpose::Check) {
             return Admission::decided(conclusion::refuse(call.shape, &plan.terms, error));
         }
         let verdict = if !plan.impossible.is_empty() {
@@ -57,32 +65,40 @@ impl Engine {
         };
         match verdict {
             Some(verdict) if !plan.may_wait(&verdict) => {
-                Admission::decided(self.conclude(call.shape, &mut plan, verdict))
+                Admission::decided(self.conclude(call.shape, plan, verdict))
             }
-            verdict => {
-                self.store.address(&mut plan.claim, call.shape, context, self.ipv6_prefix);
-                Admission(State::Pending(Box::pin(Arc::clone(self).pursue(
-                    Arc::clone(call.shape),
-                    plan,
-                    verdict,
-                ))))
-            }
+            verdict => self.defer(call, context, plan, verdict),
         }
+    }
+
+    #[inline(never)]
+    fn defer(
+        self: &Arc<Self>,
+        call: &Call<'_>,
+        context: &RateContext,
+        plan: &mut Plan,
+        verdict: Option<Verdict>,
+    ) -> Admission {
+        self.store.address(&mut plan.claim, call.shape, context, self.ipv6_prefix);
+        // Boxed apart, since a future would copy it at every step of its making.
+        let plan = Box::new(std::mem::replace(plan, Plan::new(call.terms)));
+        let pursuit = Box::pin(Arc::clone(self).pursue(Arc::clone(call.shape), plan, verdict));
+        Admission(State::Pending(Box::new(pursuit)))
     }
 
     async fn pursue(
         self: Arc<Self>,
         shape: Arc<Shape>,
-        mut plan: Plan,
+        mut plan: Box<Plan>,
         verdict: Option<Verdict>,
     ) -> Result<Permit, Error> {
-        let started = self.clock.now();
+        let deadline = if plan.terms.wait > 0 { self.clock.now() + plan.terms.wait } else { 0 };
         let mut verdict = match verdict {
             Some(verdict) => verdict,
             None => self.store.check(&mut plan.claim, &plan.terms).await,
         };
         if plan.may_wait(&verdict) {
-            verdict = Box::pin(self.wait_for_slot(&mut plan, verdict, started)).await;
+            verdict = Box::pin(self.wait_for_slot(&mut plan, verdict, deadline)).await;
         }
         self.conclude(&shape, &mut plan, verdict)
     }
@@ -101,7 +117,7 @@ impl Plan {
 impl Admission {
     #[inline]
     fn decided(decision: Result<Permit, Error>) -> Self {
-        Self(State::Decided(decision))
+        Self(decision.map_or_else(State::Refused, State::Admitted))
     }
 }
 
@@ -110,9 +126,14 @@ impl Future for Admission {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match &mut self.0 {
-            State::Decided(decision) => Poll::Ready(std::mem::replace(decision, Ok(Permit::EMPTY))),
-            State::Pending(future) => future.as_mut().poll(cx),
+        match std::mem::replace(&mut self.0, State::Admitted(Permit::EMPTY)) {
+            State::Admitted(permit) => Poll::Ready(Ok(permit)),
+            State::Refused(error) => Poll::Ready(Err(error)),
+            State::Pending(mut pursuit) => {
+                let polled = Pin::as_mut(&mut pursuit).poll(cx);
+                self.0 = State::Pending(pursuit);
+                polled
+            }
         }
     }
 }

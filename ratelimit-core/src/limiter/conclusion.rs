@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::plan::{Plan, status};
+use super::plan::{Plan, status_of};
 use super::{Engine, Permit, Trail};
 use crate::error::Cause;
 use crate::policy::{Shape, Terms};
@@ -20,10 +20,8 @@ impl Engine {
     ) -> Result<Permit, Error> {
         let cause = match verdict {
             Verdict::Admitted { is_degraded } => {
-                shape
-                    .telemetry
-                    .decisions
-                    .count(if is_degraded { Outcome::Degraded } else { Outcome::Allowed }, None);
+                let outcome = if is_degraded { Outcome::Degraded } else { Outcome::Allowed };
+                shape.telemetry.decisions.count(outcome, None);
                 if !plan.terms.shadow {
                     Trail::admitted(&plan.terms, || plan.statuses(shape));
                 }
@@ -34,18 +32,21 @@ impl Engine {
             }
             Verdict::Unavailable(failure) => Cause::Unavailable(failure),
         };
-        refuse(shape, &plan.terms, Error::new(shape, cause))
+        let error = Error::new(shape, cause);
+        let is_degraded = error.is_degraded();
+        refuse(shape, &plan.terms, error)?;
+        // Shadow mode lets the call through, uncharged.
+        Ok(Permit::new(self, shape, &mut Plan::new(plan.terms), is_degraded))
     }
 }
 
 fn exceeded(shape: &Arc<Shape>, plan: &mut Plan) -> Vec<LimitStatus> {
     if plan.impossible.is_empty() {
-        plan.claim
-            .lines
-            .iter()
-            .filter(|line| !line.fits())
-            .map(|line| status(shape, line))
-            .collect()
+        let mut exceeded = Vec::with_capacity(plan.claim.lines.len());
+        for line in plan.claim.lines.iter().filter(|line| !line.fits()) {
+            exceeded.push(status_of(shape, line));
+        }
+        exceeded
     } else {
         std::mem::take(&mut plan.impossible)
     }
@@ -69,11 +70,11 @@ pub(super) fn refuse(shape: &Shape, terms: &Terms, error: Error) -> Result<Permi
         if tracing::enabled!(tracing::Level::INFO)
             && let Some(suppressed) = telemetry.denials.sample()
         {
-            let (wait, degraded) = (limit.wait(), error.is_degraded());
+            let (wait, degraded) = (limit.wait().map(tracing::field::debug), error.is_degraded());
             tracing::info!(
                 policy,
                 limit = limit.id(),
-                ?wait,
+                wait,
                 shadow,
                 degraded,
                 suppressed,
@@ -85,7 +86,7 @@ pub(super) fn refuse(shape: &Shape, terms: &Terms, error: Error) -> Result<Permi
     }
 
     if shadow {
-        return Ok(Permit::empty(error.is_degraded()));
+        return Ok(Permit::EMPTY);
     }
     Trail::refused(terms, &error);
     Err(error)

@@ -6,6 +6,7 @@ mod builder;
 mod conclusion;
 mod current;
 mod environment;
+mod express;
 mod permit;
 mod plan;
 #[cfg(feature = "redis")]
@@ -122,7 +123,7 @@ impl Limiter {
     pub async fn check(&self, policy: &Policy, context: &RateContext) -> Result<Permit, Error> {
         let Some(engine) = &self.engine else { return Ok(Permit::EMPTY) };
         let call = policy.call();
-        engine.admit(Call { terms: Terms { direct: true, ..call.terms }, ..call }, context).await
+        engine.admit(&Call { terms: Terms { direct: true, ..call.terms }, ..call }, context).await
     }
 
     /// Reads where the caller stands with each limit, exhausted or not, and charges nothing.
@@ -189,7 +190,7 @@ impl Engine {
         purpose: Purpose,
     ) -> Result<Plan, Error> {
         let mut plan = Plan::new(call.terms);
-        self.plan(&mut plan, call, context, purpose)?;
+        self.plan(&mut plan, &call, context, purpose)?;
         self.store.address(&mut plan.claim, call.shape, context, self.ipv6_prefix);
         Ok(plan)
     }
@@ -227,7 +228,7 @@ impl fmt::Debug for Limiter {
 ///
 /// As for [`Limiter::check`], and if there is no limiter.
 pub async fn for_context<F: IntoFuture>(policy: &Policy, future: F) -> Result<F::Output, Error> {
-    let permit = admit(policy.call(), None).await?;
+    let permit = admit(&policy.call(), None).await?;
     let output = future.await;
     permit.close(None).arrival().await;
     Ok(output)

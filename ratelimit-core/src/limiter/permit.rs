@@ -29,23 +29,19 @@ use crate::{Count, Integer, LimitStatus};
 /// # Ok(()) }
 /// ```
 pub struct Permit {
-    /// `None` where there is nothing left to do, which spares most calls an allocation.
+    /// `None` where there is nothing left to do or to tell, which spares most calls an allocation.
     held: Option<Box<Held>>,
-    is_degraded: bool,
 }
 
 struct Held {
     engine: Arc<Engine>,
     shape: Arc<Shape>,
     plan: Plan,
+    is_degraded: bool,
 }
 
 impl Permit {
-    pub(super) const EMPTY: Self = Self::empty(false);
-
-    pub(super) const fn empty(is_degraded: bool) -> Self {
-        Self { held: None, is_degraded }
-    }
+    pub(super) const EMPTY: Self = Self { held: None };
 
     #[inline]
     pub(super) fn new(
@@ -54,19 +50,33 @@ impl Permit {
         plan: &mut Plan,
         is_degraded: bool,
     ) -> Self {
-        let is_needed =
-            plan.terms.settled || plan.terms.direct || plan.claim.slots().next().is_some();
-        let held = is_needed.then(|| {
-            let plan = std::mem::replace(plan, Plan::new(plan.terms));
-            Box::new(Held { engine: Arc::clone(engine), shape: Arc::clone(shape), plan })
-        });
-        Self { held, is_degraded }
+        let is_needed = plan.terms.settled || plan.terms.direct || plan.holds_slots;
+        if is_needed { Self::holding(engine, shape, plan, is_degraded) } else { Self::EMPTY }
+    }
+
+    fn holding(
+        engine: &Arc<Engine>,
+        shape: &Arc<Shape>,
+        plan: &mut Plan,
+        is_degraded: bool,
+    ) -> Self {
+        let (engine, shape) = (Arc::clone(engine), Arc::clone(shape));
+        let plan = std::mem::replace(plan, Plan::new(plan.terms));
+        Self { held: Some(Box::new(Held { engine, shape, plan, is_degraded })) }
+    }
+
+    /// A drop that is sure to be inlined.
+    #[inline]
+    pub(crate) fn release(self) {
+        if let Some(held) = self.held {
+            drop(held);
+        }
     }
 
     /// Whether the call was let through without the store's answer, or with a limit skipped.
     #[must_use]
     pub fn is_degraded(&self) -> bool {
-        self.is_degraded
+        self.held.as_ref().is_some_and(|held| held.is_degraded)
     }
 
     /// Where the caller stood with each limit once this call was charged.
@@ -102,16 +112,17 @@ impl Permit {
     }
 
     #[inline]
-    pub(crate) fn close(mut self, true_cost: Option<Number>) -> Delivery {
-        self.held.take().map(|held| held.close(true_cost)).unwrap_or_default()
+    pub(crate) fn close(self, true_cost: Option<Number>) -> Delivery {
+        self.held.map(|mut held| held.close(true_cost)).unwrap_or_default()
     }
 }
 
 impl Held {
-    fn close(mut self: Box<Self>, true_cost: Option<Number>) -> Delivery {
+    fn close(&mut self, true_cost: Option<Number>) -> Delivery {
         let true_cost = true_cost.and_then(|cost| self.checked(cost));
-        let Self { engine, shape, plan } = &mut *self;
-        if true_cost.is_none() && plan.claim.slots().next().is_none() {
+        let Self { engine, shape, plan, .. } = self;
+        let held_slots = std::mem::take(&mut plan.holds_slots);
+        if true_cost.is_none() && !held_slots {
             return Delivery::default();
         }
         let own_costs = plan.own_costs;
@@ -146,12 +157,10 @@ impl Held {
     }
 }
 
-impl Drop for Permit {
-    #[inline]
+impl Drop for Held {
+    #[inline(never)]
     fn drop(&mut self) {
-        if let Some(held) = self.held.take() {
-            held.close(None);
-        }
+        self.close(None);
     }
 }
 
@@ -159,7 +168,7 @@ impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Permit")
             .field("limits", &self.limits())
-            .field("is_degraded", &self.is_degraded)
+            .field("is_degraded", &self.is_degraded())
             .finish_non_exhaustive()
     }
 }

@@ -27,6 +27,7 @@ pub(super) struct Plan {
     pub(super) terms: Terms,
     /// A bit for each limit that has a cost of its own. If there are any, settling adjusts only those.
     pub(super) own_costs: u16,
+    pub(super) holds_slots: bool,
     /// The limits that the call can never fit, since they are 0 or below its cost.
     pub(super) impossible: Vec<LimitStatus>,
 }
@@ -34,12 +35,18 @@ pub(super) struct Plan {
 impl Plan {
     #[inline]
     pub(super) fn new(terms: Terms) -> Self {
-        Self { claim: Claim::default(), terms, own_costs: 0, impossible: Vec::new() }
+        Self {
+            claim: Claim::default(),
+            terms,
+            own_costs: 0,
+            holds_slots: false,
+            impossible: Vec::new(),
+        }
     }
 
     pub(super) fn statuses(&self, shape: &Arc<Shape>) -> Vec<LimitStatus> {
         let mut statuses: Vec<_> =
-            self.claim.lines.iter().map(|line| status(shape, line)).collect();
+            self.claim.lines.iter().map(|line| status_of(shape, line)).collect();
         for limit in &self.impossible {
             match statuses.binary_search_by_key(&limit.index, |status| status.index) {
                 Ok(at) => statuses[at].wait = None,
@@ -50,16 +57,27 @@ impl Plan {
     }
 }
 
-pub(super) fn status(shape: &Arc<Shape>, line: &Line) -> LimitStatus {
+#[inline]
+pub(super) fn status(
+    shape: &Arc<Shape>,
+    index: usize,
+    demand: &Demand,
+    reading: Reading,
+) -> LimitStatus {
+    let (Demand { rate, capacity, .. }, Reading { used, wait, refill }) = (*demand, reading);
     LimitStatus {
         shape: Arc::clone(shape),
-        index: line.index,
-        number: line.demand.rate,
-        capacity: line.demand.capacity,
-        used: line.reading.used,
-        wait: Some(line.reading.wait),
-        refill: line.reading.refill,
+        index,
+        number: rate,
+        capacity,
+        used,
+        wait: Some(wait),
+        refill,
     }
+}
+
+pub(super) fn status_of(shape: &Arc<Shape>, line: &Line) -> LimitStatus {
+    status(shape, line.index, &line.demand, line.reading)
 }
 
 impl Engine {
@@ -68,11 +86,11 @@ impl Engine {
     pub(super) fn plan(
         &self,
         plan: &mut Plan,
-        call: Call<'_>,
+        call: &Call<'_>,
         context: &RateContext,
         purpose: Purpose,
     ) -> Result<(), Error> {
-        let Call { shape, numbers, terms } = call;
+        let Call { shape, numbers, ref terms } = *call;
         #[cfg(feature = "overrides")]
         let adjustment = self.overrides.adjust(call, context);
         #[cfg(feature = "overrides")]
@@ -80,53 +98,77 @@ impl Engine {
             plan.terms.shadow = adjustment.shadow;
             &adjustment.numbers
         });
-        let mut lease = None;
         for (index, (rule, numbers)) in shape.rules.iter().zip(numbers).enumerate() {
             plan.own_costs |= u16::from(numbers.cost != Number::OMITTED) << index;
-            let mut demand = match demand(rule, numbers, &terms) {
-                // A counter may be left from other numbers, so a reset pays them no heed.
-                _ if purpose == Purpose::Reset => Demand {
-                    kind: rule.kind,
-                    window: rule.window,
-                    rate: 1,
-                    capacity: 1,
-                    cost: 0,
-                    member: Member::default(),
-                },
-                Ok(Some(demand)) => demand,
-                Ok(None) => continue,
-                Err(problem) => return Err(Error::new(shape, Cause::InvalidNumber(problem))),
+            // A counter may be left from other numbers, so a reset pays them no heed.
+            let asked = if purpose == Purpose::Reset {
+                Ok(Some(demand(rule, 1, 1, 0)))
+            } else {
+                asked(rule, numbers, terms)
             };
-            let missing = |field: &Field| Error::new(shape, Cause::MissingField(field.clone()));
-            let Some(values) = self.values(&rule.fields, context).map_err(missing)? else {
+            let Some(demand) = asked.map_err(|wrong| out_of_range(shape, rule, wrong))? else {
                 continue;
             };
-            if let Some(field) = &rule.member {
-                match self.values(std::slice::from_ref(field), context) {
-                    Ok(Some(value)) => demand.member = member_of(value),
-                    Ok(None) if purpose != Purpose::Reset => continue,
-                    Err(field) if purpose == Purpose::Check => return Err(missing(field)),
-                    // A peek without the value answers for one not yet seen.
-                    _ => {}
+            let combined;
+            let values = match &*rule.fields {
+                [field] if context.slot(field).is_text() => context.slot(field),
+                fields => {
+                    combined =
+                        self.values(fields, context).map_err(|field| missing(shape, field))?;
+                    let Some(values) = &combined else { continue };
+                    values
                 }
-            } else if rule.kind == Kind::Concurrent {
-                demand.member = *lease.get_or_insert_with(new_lease);
-            }
-            let key = Key::new(shape.identities[index], values);
-            let mut line = Line { index, key, demand, reading: Reading::default(), stamp: None };
-            if demand.cost > demand.capacity || demand.capacity == 0 {
-                plan.impossible.push(LimitStatus { wait: None, ..status(shape, &line) });
-                line.demand.cost = demand.capacity;
-            }
-            if demand.capacity > 0 {
-                plan.claim.lines.push(line);
+            };
+            plan.claim.lines.push(Line {
+                index,
+                key: Key::new(rule.identity, *values),
+                demand,
+                reading: Reading::default(),
+                stamp: None,
+            });
+            if rule.kind.has_members() || demand.cost > demand.capacity || demand.capacity == 0 {
+                self.amend_last_line(plan, shape, context, purpose)?;
             }
         }
         Ok(())
     }
 
+    /// Gives the line its member, if it counts members, and notes if the call can never fit it.
+    fn amend_last_line(
+        &self,
+        plan: &mut Plan,
+        shape: &Arc<Shape>,
+        context: &RateContext,
+        purpose: Purpose,
+    ) -> Result<(), Error> {
+        let Some(mut line) = plan.claim.lines.pop() else { return Ok(()) };
+        if let Some(field) = &shape.rules[line.index].member {
+            line.demand.cost = line.demand.cost.min(1);
+            match self.values(std::slice::from_ref(field), context) {
+                Ok(Some(value)) => line.demand.member = member_of(value),
+                Ok(None) if purpose != Purpose::Reset => return Ok(()),
+                Err(field) if purpose == Purpose::Check => return Err(missing(shape, field)),
+                // A peek without the value answers for one not yet seen.
+                _ => {}
+            }
+        } else if line.demand.kind == Kind::Concurrent {
+            line.demand.cost = 1;
+            line.demand.member =
+                plan.claim.slots().next().map_or_else(new_lease, |other| other.demand.member);
+            plan.holds_slots = true;
+        }
+        if line.demand.cost > line.demand.capacity || line.demand.capacity == 0 {
+            plan.impossible.push(LimitStatus { wait: None, ..status_of(shape, &line) });
+            line.demand.cost = line.demand.capacity;
+        }
+        if line.demand.capacity > 0 {
+            plan.claim.lines.push(line);
+        }
+        Ok(())
+    }
+
     /// The values of `fields` in one slot, or `None` if one is absent, or a field that is unset.
-    #[inline]
+    #[inline(never)]
     fn values<'a>(
         &self,
         fields: &'a [Field],
@@ -153,43 +195,40 @@ impl Engine {
     }
 }
 
-/// What a call asks of a limit, or `None` if the limit is unlimited, or what is wrong with a number.
-#[inline]
-fn demand(rule: &Rule, numbers: &Numbers, terms: &Terms) -> Result<Option<Demand>, String> {
+/// A number that is out of range, what it is for, and the most that it may be.
+type Wrong = (Number, &'static str, u64);
+
+/// What a call asks of a limit, or `None` if the limit is unlimited.
+#[inline(always)]
+fn asked(rule: &Rule, numbers: &Numbers, terms: &Terms) -> Result<Option<Demand>, Wrong> {
     let burst = numbers.burst.or(numbers.number);
     if numbers.number == Number::UNLIMITED || burst == Number::UNLIMITED {
         return Ok(None);
     }
-    let checked = |number: Number, what, most| {
-        number.up_to(most).ok_or_else(|| out_of_range(number, what, most, rule))
-    };
-    let rate = checked(
-        numbers.number,
-        "number",
-        if rule.kind.has_members() { MAX_MEMBERS } else { MAX_NUMBER },
-    )?;
+    let checked = |number: Number, what, most| number.up_to(most).ok_or((number, what, most));
+    let most = if rule.kind.has_members() { MAX_MEMBERS } else { MAX_NUMBER };
+    let rate = checked(numbers.number, "number", most)?;
     let burst = checked(burst, "burst", MAX_NUMBER)?;
     let cost = checked(numbers.cost.or(terms.cost), "cost", MAX_NUMBER)?;
-    let cost = match rule.kind {
-        Kind::Concurrent => 1,
-        Kind::Distinct => cost.min(1),
-        _ => cost,
-    };
-    let capacity = if rate == 0 { 0 } else { burst };
-    Ok(Some(Demand {
-        kind: rule.kind,
-        window: rule.window,
-        rate,
-        capacity,
-        cost,
-        member: Member::default(),
-    }))
+    Ok(Some(demand(rule, rate, if rate == 0 { 0 } else { burst }, cost)))
+}
+
+#[inline]
+pub(super) fn demand(rule: &Rule, rate: u64, capacity: u64, cost: u64) -> Demand {
+    Demand { kind: rule.kind, window: rule.window, rate, capacity, cost, member: Member::default() }
 }
 
 #[cold]
-fn out_of_range(number: Number, what: &str, most: u64, rule: &Rule) -> String {
+fn missing(shape: &Arc<Shape>, field: &Field) -> Error {
+    Error::new(shape, Cause::MissingField(field.clone()))
+}
+
+#[cold]
+fn out_of_range(shape: &Arc<Shape>, rule: &Rule, (number, what, most): Wrong) -> Error {
     let how = if number == Number::NEGATIVE { "negative" } else { "too large" };
-    format!("the {what} computed for `{}` is {how}: keep it from 0 to {most}", rule.id)
+    let problem =
+        format!("the {what} computed for `{}` is {how}: keep it from 0 to {most}", rule.id);
+    Error::new(shape, Cause::InvalidNumber(problem))
 }
 
 /// How a `distinct` limit knows a value. It is part of the stored format.

@@ -45,6 +45,11 @@ impl Trail {
         TRAIL.try_with(Self::clone).ok()
     }
 
+    #[inline]
+    pub(super) fn is_in_scope() -> bool {
+        TRAIL.try_with(|_| ()).is_ok()
+    }
+
     pub(crate) fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
         TRAIL.sync_scope(self.clone(), work)
     }
@@ -128,7 +133,7 @@ impl Record {
 impl Seen {
     /// Whether `other` is of the same limit.
     pub(crate) fn is(&self, other: &LimitStatus) -> bool {
-        let identity = |status: &LimitStatus| status.shape.identities[status.index];
+        let identity = |status: &LimitStatus| status.shape.rules[status.index].identity;
         identity(&self.status) == identity(other)
     }
 }

@@ -49,10 +49,9 @@ impl Engine {
         &self,
         plan: &mut Plan,
         mut verdict: Verdict,
-        started: Micros,
+        deadline: Micros,
     ) -> Verdict {
         let Ok(_seat) = self.waiting_room.seats.try_acquire() else { return verdict };
-        let deadline = started + plan.terms.wait;
         let mut poll = FIRST_POLL;
         while plan.may_wait(&verdict) {
             let now = self.clock.now();

@@ -82,7 +82,7 @@ impl Live {
 
     /// `None` if the call is to be decided as its policy says.
     #[inline]
-    pub(crate) fn adjust(&self, call: Call<'_>, context: &RateContext) -> Option<Adjustment> {
+    pub(crate) fn adjust(&self, call: &Call<'_>, context: &RateContext) -> Option<Adjustment> {
         if self.is_active.load(Relaxed) { self.look_up(call, context) } else { None }
     }
 
@@ -96,8 +96,8 @@ impl Live {
     }
 
     #[inline(never)]
-    fn look_up(&self, call: Call<'_>, context: &RateContext) -> Option<Adjustment> {
-        self.index.load().as_ref()?.adjust(call, context)
+    fn look_up(&self, call: &Call<'_>, context: &RateContext) -> Option<Adjustment> {
+        self.index.load().as_ref()?.adjust(*call, context)
     }
 
     fn schedule(self: &Arc<Self>) {

@@ -30,10 +30,10 @@ pub(crate) struct Shape {
     #[cfg_attr(not(feature = "_web"), expect(dead_code))]
     pub(crate) is_named: bool,
     pub(crate) rules: Box<[Rule]>,
+    /// Whether every limit is a sliding window on at most one field.
+    pub(crate) is_usual: bool,
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     pub(crate) partition: Option<Field>,
-    /// A digest of the name, the partition and the id of each rule, for the memory store's keys.
-    pub(crate) identities: Box<[u64]>,
     pub(crate) telemetry: PolicyTelemetry,
 }
 
@@ -41,16 +41,17 @@ impl Shape {
     pub(crate) fn new(
         name: &str,
         is_named: bool,
-        rules: Box<[Rule]>,
+        mut rules: Box<[Rule]>,
         partition: Option<Field>,
     ) -> Self {
         let partition_name = partition.as_ref().map_or("", Field::name);
-        let identity =
-            |rule: &Rule| Slot::digest([name, "/", partition_name, "/", &rule.id]).words()[0];
+        for rule in &mut rules {
+            rule.identity = Slot::digest([name, "/", partition_name, "/", &rule.id]).words()[0];
+        }
         Self {
             name: name.into(),
             is_named,
-            identities: rules.iter().map(identity).collect(),
+            is_usual: rules.iter().all(|rule| rule.kind == Kind::Sliding && rule.fields.len() <= 1),
             telemetry: PolicyTelemetry::new(name, rules.iter().map(|rule| &*rule.id)),
             rules,
             partition,
@@ -63,6 +64,8 @@ impl Shape {
 pub(crate) struct Rule {
     /// Such as `account+ip:sliding:5m`.
     pub(crate) id: Box<str>,
+    /// In a shape, a digest of its name, its partition and this id, for keys within the process.
+    pub(crate) identity: u64,
     /// Sorted by name, and empty for a global limit.
     pub(crate) fields: Box<[Field]>,
     pub(crate) kind: Kind,
@@ -93,6 +96,7 @@ impl Rule {
         };
         Self {
             id: id.into(),
+            identity: 0,
             fields: names.into_iter().map(Field::new).collect(),
             kind,
             window,

@@ -10,7 +10,7 @@ pub(crate) mod redis;
 use std::sync::Arc;
 
 pub(crate) use self::line::{Key, Line, Lines};
-pub(crate) use self::memory::MemoryStore;
+pub(crate) use self::memory::{ExpressLine, MemoryStore};
 use crate::policy::{Kind, Shape, Terms};
 use crate::{Health, OnStoreFailure, RateContext};
 
@@ -73,6 +73,16 @@ pub(crate) struct Store {
     expect(unused_variables, clippy::unused_async, clippy::unused_self)
 )]
 impl Store {
+    /// The memory store, unless it only stands behind Redis.
+    #[inline]
+    pub(crate) fn memory_alone(&self) -> Option<&MemoryStore> {
+        #[cfg(feature = "redis")]
+        if self.redis.is_some() {
+            return None;
+        }
+        Some(&self.memory)
+    }
+
     /// Decides the claim, if that needs no I/O.
     #[inline]
     pub(crate) fn check_here(&self, claim: &mut Claim, terms: &Terms) -> Option<Verdict> {
@@ -104,7 +114,7 @@ impl Store {
         let mode = self.failure_mode(terms);
         #[cfg(feature = "redis")]
         if let (Some(redis), Some(remote)) = (&self.redis, &mut claim.remote) {
-            return match (redis.check(&mut claim.lines, remote, !terms.settled).await, mode) {
+            return match (redis.check(&mut claim.lines, remote, terms).await, mode) {
                 (Ok(true), _) => {
                     self.memory.record(&mut claim.lines);
                     Verdict::Admitted { is_degraded: false }

@@ -39,7 +39,7 @@ async fn a_scope_lays_its_fields_over_the_enclosing_ones() {
 async fn siblings_in_one_task_never_see_each_other() {
     let siblings = (0..5).map(|id| RateContext::new().project(id).scope(current()));
     let seen = user("ada").scope(join_all(siblings)).await;
-    assert_eq!(seen, Vec::from_iter((0..5).map(|id| user("ada").project(id))));
+    assert_eq!(seen, (0..5).map(|id| user("ada").project(id)).collect::<Vec<_>>());
 }
 
 #[tokio::test]

@@ -94,7 +94,7 @@ fn no_url_gets_its_password_printed() {
     let mut rng = fastrand::Rng::with_seed(4);
     for _ in 0..3000 {
         let mut junk = |most| {
-            String::from_iter((0..rng.usize(..most)).map(|_| pieces[rng.usize(..pieces.len())]))
+            (0..rng.usize(..most)).map(|_| pieces[rng.usize(..pieces.len())]).collect::<String>()
         };
         let url = format!("redis://{}:{}hunter2{}@127.0.0.1{}", junk(2), junk(3), junk(3), junk(3));
         let builder = Limiter::builder().redis(&url).max_counters(1);

@@ -51,7 +51,7 @@ fn every_form_of_limit_has_its_id() {
         "account+type:concurrent",
         "global:distinct(project):1ms",
     ];
-    assert_eq!(Vec::from_iter(ALL.limit_ids()), ids);
+    assert_eq!(ALL.limit_ids().collect::<Vec<_>>(), ids);
 }
 
 #[tokio::test]

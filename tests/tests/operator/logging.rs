@@ -24,7 +24,7 @@ async fn a_flood_of_denials_is_a_line_a_second_that_accounts_for_the_rest() {
 
     let lines = lines();
     let expected = "rate limit exceeded policy=\"flooded\" limit=\"user:sliding:1m\" \
-                    wait=Some(60s) shadow=false degraded=false suppressed=0";
+                    wait=60s shadow=false degraded=false suppressed=0";
     assert!(lines[0].contains("INFO") && lines[0].ends_with(expected), "{lines:?}");
     let stands_for = |line: &String| 1 + line.rsplit_once('=').unwrap().1.parse::<usize>().unwrap();
     assert_eq!(lines.iter().map(stands_for).sum::<usize>(), denials);

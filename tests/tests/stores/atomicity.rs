@@ -1,7 +1,7 @@
 //! A call is charged to every limit or to none.
 
 use futures_util::future::join_all;
-use ratelimit_core::{LimitStatus, Policy, RateContext, policy};
+use ratelimit_core::{LimitStatus, Policy, RateContext, for_context, policy};
 use ratelimit_tests::{Fixture, Store, on_both_stores};
 
 use crate::{ANYONE, HOUR, MINUTE, SECOND, user};
@@ -109,7 +109,9 @@ async fn threads_that_race_admit_exactly_the_limit() {
             let (limiter, context) =
                 (fx.limiter.clone(), RateContext::new().user(call % 49).project(call % 10));
             let policy = if call % 3 == 0 { &FORWARD } else { &BACKWARD };
-            tokio::spawn(async move { limiter.check(policy, &context).await.is_ok() })
+            tokio::spawn(async move {
+                limiter.scope(context.scope(for_context(policy, async {}))).await.is_ok()
+            })
         });
         let admitted =
             join_all(calls).await.into_iter().filter(|call| *call.as_ref().unwrap()).count();

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ratelimit_core::{Limit, Limiter, Policy, RateContext, policy};
+use ratelimit_core::{Limit, Limiter, Policy, RateContext, for_context, policy};
 use ratelimit_tests::{Fixture, Store, on_both_stores};
 
 use crate::{ANYONE, MINUTE, user};
@@ -16,6 +16,7 @@ on_both_stores!(
     an_absent_field_drops_its_limits_and_an_unset_one_is_an_error,
     policies_with_one_name_share_the_limits_whose_ids_match,
     long_values_are_told_apart,
+    calls_in_scope_share_with_direct_calls_and_still_need_their_fields,
 );
 
 fn from(address: &str) -> RateContext {
@@ -30,7 +31,8 @@ async fn each<const N: usize>(
 ) -> Vec<bool> {
     let mut answers = Vec::new();
     for context in contexts {
-        answers.push(fx.admitted(policy, &context, 1).await == 1);
+        let call = fx.limiter.scope(context.scope(for_context(policy, async {}))).await;
+        answers.push(call.inspect_err(|error| assert!(error.is_limited(), "{error}")).is_ok());
     }
     answers
 }
@@ -115,4 +117,14 @@ async fn long_values_are_told_apart(fx: Fixture) {
         assert_eq!(each(&fx, &policy, ['a', 'b', 'a'].map(ending)).await, [true, true, false]);
     }
     assert!(fx.redis.is_none_or(|redis| redis.keys().iter().all(|key| key.len() < 100)));
+}
+
+async fn calls_in_scope_share_with_direct_calls_and_still_need_their_fields(fx: Fixture) {
+    let policy = policy!(name = "p", window = "1m", per_client_id = 4, global = 99);
+    assert_eq!(fx.admitted(&policy, &from("2001:db8::1"), 1).await, 1);
+    let neighbours = ["2001:db8::2", "2001:db8::3", "2001:db8::4", "2001:db8::5"];
+    assert_eq!(each(&fx, &policy, neighbours.map(from)).await, [true, true, true, false]);
+    let lost = fx.limiter.scope(for_context(&policy, async {})).await;
+    assert!(lost.unwrap_err().is_missing_context());
+    assert_eq!(fx.remaining(&policy, &user("ada")).await, [4, 95]);
 }

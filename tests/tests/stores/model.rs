@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
-use ratelimit_core::{Limit, LimitStatus, Permit, Policy, RateContext};
+use ratelimit_core::{Error, Limit, LimitStatus, Permit, Policy, RateContext, for_context};
 use ratelimit_tests::{Fixture, Store, on_both_stores};
 
 on_both_stores!(the_store_is_exact_up_to_64_and_otherwise_at_most_a_slice_late);
@@ -135,6 +135,16 @@ fn context_of(call: Call) -> RateContext {
     RateContext::new().user(call.user).project(call.project)
 }
 
+/// The attribute's way in has a short cut that `check` does not take, so the two are mixed.
+async fn make(fx: &Fixture, policy: &Policy, call: Call, is_direct: bool) -> Result<(), Error> {
+    let (policy, context) = (policy.with_cost(call.cost), context_of(call));
+    if is_direct {
+        fx.limiter.check(&policy, &context).await.map(drop)
+    } else {
+        fx.limiter.scope(context.scope(for_context(&policy, async {}))).await
+    }
+}
+
 fn micros(duration: Duration) -> u64 {
     duration.as_micros().try_into().unwrap()
 }
@@ -152,8 +162,8 @@ async fn the_store_is_exact_up_to_64_and_otherwise_at_most_a_slice_late(fx: Fixt
                 limits.iter().all(|limit| limit.fits(&history, Call { at, ..call }, slack(limit)))
             };
             let story = || format!("seed {seed}: {call:?} under {limits:?}");
-            match fx.limiter.check(&policy.with_cost(call.cost), &context_of(call)).await {
-                Ok(_) => {
+            match make(&fx, &policy, call, rng.bool()).await {
+                Ok(()) => {
                     assert!(fits_at(call.at, |_| 0), "admitted early, {}", story());
                     history.push(call);
                 }
@@ -229,7 +239,7 @@ async fn the_stores_answer_alike() {
                             let waits = [memory, redis].map(|error| {
                                 error.retry_after().map(|wait| wait.min(36_000 * crate::DAY))
                             });
-                            assert_eq!(waits[0], waits[1], "{story}")
+                            assert_eq!(waits[0], waits[1], "{story}");
                         }
                     }
                     [memory, redis] => panic!("{memory:?} in memory, {redis:?} in Redis, {story}"),

@@ -64,7 +64,7 @@ impl<F> RateLimitLayer<F> {
     where
         F: Choose<R>,
     {
-        self.0.choose(request).map(|policy| admit(policy.borrow().call(), None))
+        self.0.choose(request).map(|policy| admit(&policy.borrow().call(), None))
     }
 }
 

@@ -1,13 +1,14 @@
 //! What memory does behind Redis: it follows Redis's decisions, so that it can take over from them.
 
-use super::MemoryStore;
+use super::{Locked, MemoryStore};
 use crate::store::Line;
 
 impl MemoryStore {
     /// Charges lines that Redis admitted.
     pub(in crate::store) fn record(&self, lines: &mut [Line]) {
-        let mut locked = self.lock(lines);
-        self.create_missing(&mut locked, lines);
+        let locked = &mut Locked::new(self);
+        locked.take(lines);
+        self.create_missing(locked, lines);
         for (at, line) in lines.iter_mut().enumerate() {
             if let Some(counter) = locked.counter(at) {
                 counter.apply(&line.demand);
@@ -18,12 +19,13 @@ impl MemoryStore {
 
     /// Learns what other processes have used of the counters that Redis found exhausted.
     pub(in crate::store) fn record_denial(&self, lines: &[Line]) {
-        let mut locked = self.lock(lines);
+        let locked = &mut Locked::new(self);
+        locked.take(lines);
         let now = locked.now;
         for (at, line) in lines.iter().enumerate() {
             let is_exhausted = !line.fits() && !line.demand.kind.has_members();
             if is_exhausted && locked.counter(at).is_none() {
-                self.create(&mut locked, lines, at);
+                self.create(locked, lines, at);
             }
             if let Some(counter) = locked.counter(at) {
                 counter.apply(&line.demand);
@@ -40,7 +42,8 @@ impl MemoryStore {
         if !lines.iter().any(Line::fits) {
             return false;
         }
-        let mut locked = self.lock(lines);
+        let locked = &mut Locked::new(self);
+        locked.take(lines);
         let now = locked.now;
         lines.iter().enumerate().filter(|(_, line)| line.fits()).any(|(at, line)| {
             locked.counter(at).is_some_and(|counter| {

@@ -1,30 +1,32 @@
 //! Counters in this process, in tables that lock apart from each other.
 
+mod express;
+mod locked;
 #[cfg(feature = "redis")]
 mod mirror;
 mod shard;
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
 
 use ahash::RandomState;
-use smallvec::SmallVec;
+use parking_lot::Mutex;
 
+pub(crate) use self::express::ExpressLine;
+use self::locked::{Locked, Place};
 use self::shard::Shard;
 use super::{Line, Verdict};
 use crate::algorithm::{Counter, Reading};
 use crate::clock::Clock;
 use crate::housekeeping::{self, Chore};
-use crate::sync::lock;
-use crate::time::{Micros, SECOND};
+use crate::time::SECOND;
 use crate::{Health, telemetry};
 
-/// A set of shards is a `u64`.
-const MAX_SHARDS: usize = 64;
+const MAX_SHARDS: usize = 256;
 /// Room is made within one shard, so each must hold a fair sample of the counters.
 const MIN_COUNTERS_PER_SHARD: usize = 1024;
-const SHARDS_SWEPT_PER_CHORE: usize = 8;
+const SHARDS_SWEPT_PER_CHORE: usize = 32;
 const FULL: &str = "the memory store is full of counters in use: raise `max_counters`";
 
 pub(crate) struct MemoryStore {
@@ -43,22 +45,6 @@ pub(crate) struct MemoryStore {
 #[derive(Default)]
 #[repr(align(128))]
 struct Padded(Mutex<Shard>);
-
-/// Where a line's counter is, or would be.
-#[derive(Clone, Copy)]
-struct Place {
-    hash: u64,
-    /// An index into the locked shards.
-    shard: usize,
-    entry: Option<usize>,
-}
-
-/// The shards of one call, locked.
-struct Locked<'a> {
-    shards: SmallVec<[MutexGuard<'a, Shard>; 4]>,
-    places: SmallVec<[Place; 4]>,
-    now: Micros,
-}
 
 impl MemoryStore {
     pub(crate) fn new(clock: Clock, max_counters: usize) -> Arc<Self> {
@@ -79,19 +65,24 @@ impl MemoryStore {
 
     /// Charges every line if all fit. A line for which there is no room is skipped, unless `needs_room`.
     pub(super) fn check(&self, lines: &mut [Line], needs_room: bool) -> Verdict {
-        let mut locked = self.lock(lines);
-        let now = locked.now;
-        let mut all_fit = true;
+        let locked = &mut Locked::new(self);
+        locked.take(lines);
+        let (now, mut all_fit, mut all_exist) = (locked.now, true, true);
         for (at, line) in lines.iter_mut().enumerate() {
-            line.reading = locked
-                .counter(at)
-                .map_or_else(Reading::default, |counter| assess(counter, line, now));
-            all_fit &= line.fits();
+            line.reading = Reading::default();
+            let Some(counter) = locked.counter(at) else {
+                all_exist = false;
+                continue;
+            };
+            counter.apply(&line.demand);
+            if let wait @ 1.. = counter.wait(&line.demand, now) {
+                (line.reading, all_fit) = (counter.reading(wait, now), false);
+            }
         }
         if !all_fit {
             return Verdict::Denied { is_degraded: false };
         }
-        let has_room = self.create_missing(&mut locked, lines);
+        let has_room = all_exist || self.create_missing(locked, lines);
         if !has_room && needs_room {
             return Verdict::Unavailable(FULL.into());
         }
@@ -105,9 +96,10 @@ impl MemoryStore {
 
     /// Refunds the lines that have a stamp, and charges those that have none.
     pub(super) fn adjust(&self, lines: &[Line]) {
-        let mut locked = self.lock(lines);
+        let locked = &mut Locked::new(self);
+        locked.take(lines);
         let now = locked.now;
-        self.create_missing(&mut locked, lines);
+        self.create_missing(locked, lines);
         for (at, line) in lines.iter().enumerate() {
             match (locked.counter(at), &line.stamp) {
                 (None, _) => {}
@@ -124,7 +116,8 @@ impl MemoryStore {
     }
 
     pub(super) fn peek(&self, lines: &mut [Line]) {
-        let mut locked = self.lock(lines);
+        let locked = &mut Locked::new(self);
+        locked.take(lines);
         let now = locked.now;
         for (at, line) in lines.iter_mut().enumerate() {
             if let Some(counter) = locked.counter(at) {
@@ -134,7 +127,8 @@ impl MemoryStore {
     }
 
     pub(super) fn reset(&self, lines: &[Line]) {
-        let mut locked = self.lock(lines);
+        let locked = &mut Locked::new(self);
+        locked.take(lines);
         for (at, line) in lines.iter().enumerate() {
             if let Some(counter) = locked.counter(at) {
                 *counter = Counter::new(&line.demand);
@@ -148,39 +142,13 @@ impl MemoryStore {
         Health::of_store(problems, self.counters.load(Relaxed), self.evictions.load(Relaxed))
     }
 
-    /// Locks the lines' shards, finds their counters and brings those up to the present.
     #[inline]
-    fn lock(&self, lines: &[Line]) -> Locked<'_> {
-        let now = self.clock.now();
-        let mut wanted = 0_u64;
-        let mut places = SmallVec::<[Place; 4]>::new();
-        for line in lines {
-            let hash = self.hasher.hash_one(line.key);
-            // A table uses the lowest and the highest bits of a hash, so these are independent.
-            let shard = (hash >> 32) as usize & (self.shards.len() - 1);
-            wanted |= 1 << shard;
-            places.push(Place { hash, shard, entry: None });
-        }
-        // Always in ascending order, so that two calls cannot deadlock.
-        let mut shards = SmallVec::<[MutexGuard<'_, Shard>; 4]>::new();
-        let mut rest = wanted;
-        while rest != 0 {
-            shards.push(lock(&self.shards[rest.trailing_zeros() as usize].0));
-            rest &= rest - 1;
-        }
-        for (place, line) in places.iter_mut().zip(lines) {
-            place.shard = (wanted & ((1 << place.shard) - 1)).count_ones() as usize;
-            let shard = &mut shards[place.shard];
-            place.entry = shard.find(place.hash, &line.key);
-            if let Some(entry) = place.entry {
-                shard.counter(entry).advance(now);
-            }
-        }
-        Locked { shards, places, now }
+    fn shard_of(&self, hash: u64) -> usize {
+        // A table uses the lowest and the highest bits of a hash, so these are independent.
+        (hash >> 32) as usize & (self.shards.len() - 1)
     }
 
     /// Creates the counters that the lines are about to charge, and gives whether all had room.
-    #[inline]
     fn create_missing(&self, locked: &mut Locked<'_>, lines: &[Line]) -> bool {
         let mut has_room = true;
         for (at, line) in lines.iter().enumerate() {
@@ -223,39 +191,12 @@ impl MemoryStore {
     }
 }
 
-/// Applies the line's numbers, and reads whether it fits.
-#[inline]
-fn assess(counter: &mut Counter, line: &Line, now: Micros) -> Reading {
-    counter.apply(&line.demand);
-    counter.reading(counter.wait(&line.demand, now), now)
-}
-
-impl Locked<'_> {
-    #[inline]
-    fn counter(&mut self, at: usize) -> Option<&mut Counter> {
-        let Place { shard, entry, .. } = self.places[at];
-        Some(self.shards[shard].counter(entry?))
-    }
-
-    /// Charges and stamps a line, if it has a cost and a counter.
-    #[inline]
-    fn charge(&mut self, at: usize, line: &mut Line) -> Option<&Counter> {
-        let Place { shard, entry, .. } = self.places[at];
-        let entry = entry.filter(|_| line.demand.cost > 0)?;
-        let shard = &mut self.shards[shard];
-        let generation = shard.next_generation();
-        let counter = shard.counter(entry);
-        line.stamp = Some(counter.charge(&line.demand, self.now, generation));
-        Some(counter)
-    }
-}
-
 impl Chore for MemoryStore {
     fn run(&self) {
         let first = self.next_sweep.fetch_add(SHARDS_SWEPT_PER_CHORE, Relaxed) % self.shards.len();
         for shard in self.shards.iter().skip(first).take(SHARDS_SWEPT_PER_CHORE) {
             let now = self.clock.now();
-            let mut shard = lock(&shard.0);
+            let mut shard = shard.0.lock();
             self.counters.fetch_sub(shard.sweep(&[], now, &self.hasher), Relaxed);
         }
     }

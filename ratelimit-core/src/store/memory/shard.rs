@@ -29,7 +29,7 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, hash: u64, key: &Key) -> Option<usize> {
         let entry = self.index.find(hash, |entry| self.entries[*entry as usize].key == *key)?;
         Some(*entry as usize)

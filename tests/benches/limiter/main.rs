@@ -1,0 +1,49 @@
+//! Measures a whole annotated call beside its peers. `docs/performance.md` has the method.
+//!
+//! Arguments name the parts to run. With none, all run and the chart in `docs` is drawn again.
+
+#![expect(clippy::cast_precision_loss, reason = "counts here are far below 2^53")]
+
+mod build;
+mod forge;
+mod memory;
+mod redis;
+mod report;
+mod workload;
+
+use crate::report::Report;
+
+type Part = (&'static str, fn(&mut Report));
+
+const PARTS: &[Part] = &[
+    ("memory", memory::speed),
+    ("disabled", memory::disabled),
+    ("allocations", memory::allocations),
+    ("redis", redis::throughput),
+    ("flood", redis::flood),
+    ("latency", redis::latency),
+    ("size", memory::size),
+    ("size", redis::size),
+    ("growth", memory::growth),
+    ("growth", redis::growth),
+    ("forge", forge::requests),
+    ("build", build::time),
+];
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    let names = PARTS.iter().map(|(name, _)| *name).collect::<Vec<_>>();
+    if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
+        eprintln!("there is no part {unknown:?}: choose from {}", names.join(", "));
+        std::process::exit(2);
+    }
+    let mut report = Report::start();
+    for (name, run) in PARTS {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            run(&mut report);
+        }
+    }
+    if chosen.is_empty() {
+        report.draw(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.svg"));
+    }
+}

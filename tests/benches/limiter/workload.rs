@@ -1,0 +1,55 @@
+//! The calls that are measured, and the rounds that they are measured in.
+
+use std::time::Instant;
+
+use ratelimit_core::{Error, RateContext, rate_limited};
+
+/// So high that every call is allowed.
+pub(crate) const PLENTY: u32 = 1_000_000_000;
+const ROUNDS: usize = 9;
+
+/// Each has a user, a project and a namespace of its own, so a call touches three counters.
+pub(crate) struct Caller(pub(crate) [String; 3]);
+
+impl Caller {
+    #[inline]
+    pub(crate) async fn export(&self, limit: u32, cost: u32) -> bool {
+        let [user, project, namespace] = &self.0;
+        let context = RateContext::new().user(user).project(project).namespace(namespace);
+        context.scope(export(limit, cost)).await.is_ok()
+    }
+}
+
+#[rate_limited(name = "export", window = "5m", per_project = limit, per_client_id = limit, per_namespace = limit, cost = cost)]
+pub(crate) async fn export(limit: u32, cost: u32) -> Result<(), Error> {
+    Ok(())
+}
+
+/// In random order, so that no table is read in the order it was filled.
+pub(crate) fn callers(count: usize, seed: u64) -> Vec<Caller> {
+    let mut ids = (0..count).collect::<Vec<_>>();
+    fastrand::Rng::with_seed(seed).shuffle(&mut ids);
+    ids.into_iter().map(|id| Caller(std::array::from_fn(|_| id.to_string()))).collect()
+}
+
+pub(crate) fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+/// Runs the contestants in turn, once to warm up and then for some rounds. Gives each one's median.
+pub(crate) fn race<const N: usize>(mut contestants: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
+    let rounds: Vec<_> = (0..=ROUNDS).map(|_| contestants.each_mut().map(|run| run())).collect();
+    std::array::from_fn(|index| median(rounds[1..].iter().map(|round| round[index]).collect()))
+}
+
+pub(crate) fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+/// The nanoseconds that `work` takes for each of its `calls`.
+pub(crate) fn time_each(calls: usize, work: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    work();
+    started.elapsed().as_nanos() as f64 / calls as f64
+}
