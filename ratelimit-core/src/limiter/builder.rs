@@ -159,7 +159,11 @@ impl LimiterBuilder {
 
     fn memory_store(&self, default_cap: usize) -> Store {
         Store {
-            memory: MemoryStore::new(self.clock.clone(), self.max_counters.unwrap_or(default_cap)),
+            memory: MemoryStore::new(
+                self.clock.clone(),
+                self.max_counters.unwrap_or(default_cap),
+                self.mode == Mode::Redis,
+            ),
             #[cfg(feature = "redis")]
             redis: None,
             on_failure: self.on_failure,

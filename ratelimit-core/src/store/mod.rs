@@ -70,7 +70,7 @@ pub(crate) struct Store {
 
 #[cfg_attr(
     not(feature = "redis"),
-    expect(unused_variables, clippy::unused_async, clippy::unused_self)
+    expect(unused_variables, clippy::unused_async, clippy::unused_self, clippy::unnecessary_wraps)
 )]
 impl Store {
     /// The memory store, unless it only stands behind Redis.
@@ -139,7 +139,6 @@ impl Store {
     }
 
     /// Reads the lines without charging them, and gives whether the answer is degraded.
-    #[cfg_attr(not(feature = "redis"), expect(clippy::unnecessary_wraps))]
     pub(crate) async fn peek(&self, claim: &mut Claim, terms: &Terms) -> Result<bool, Failure> {
         #[cfg(feature = "redis")]
         if let (Some(redis), Some(remote)) = (&self.redis, &claim.remote) {

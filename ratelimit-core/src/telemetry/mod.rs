@@ -52,10 +52,11 @@ pub(crate) fn attached_to_nothing() {
     }
 }
 
-pub(crate) fn evicted(counters: usize) {
+/// Behind Redis, eviction loses only the record for an outage, and on a busy service is routine.
+pub(crate) fn evicted(counters: usize, is_behind_redis: bool) {
     static SAMPLER: Sampler = Sampler::new();
     count_evictions(counters);
-    if let Some(suppressed) = SAMPLER.sample() {
+    if !is_behind_redis && let Some(suppressed) = SAMPLER.sample() {
         tracing::warn!(
             counters,
             suppressed,

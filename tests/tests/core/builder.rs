@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ratelimit_core::{Count, Limit, Limiter, Policy, PolicyBuilder, RateContext};
 
-const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_hours(1);
 
 fn named() -> PolicyBuilder {
     Policy::builder("p")

@@ -63,7 +63,7 @@ async fn when_nothing_can_go_a_new_limit_is_skipped_and_the_decision_says_so() {
     assert_eq!(fx.admitted(&policy, &user("bob"), 5).await, 1, "the global limit still holds");
     assert!(fx.limiter.health().await.problems()[0].contains("max_counters"));
 
-    fx.advance(Duration::from_secs(3600));
+    fx.advance(Duration::from_hours(1));
     assert!(!fx.limiter.check(&money, &user("bob")).await.unwrap().is_degraded());
 }
 
@@ -82,6 +82,6 @@ async fn expired_counters_are_freed_without_any_call() {
         fx.admitted(&policy, &user(id).project("site"), 2).await;
     }
     assert!(fx.limiter.health().await.counters() >= 2000);
-    fx.advance(Duration::from_secs(60));
+    fx.advance(Duration::from_mins(1));
     eventually("they are freed", async || fx.limiter.health().await.counters() == 0).await;
 }

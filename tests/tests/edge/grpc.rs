@@ -105,7 +105,7 @@ fn assert_denial(status: &Status) {
         (status.code(), status.message()),
         (Code::ResourceExhausted, "rate limit exceeded: retry in 60s")
     );
-    assert_eq!(status.get_details_retry_info().unwrap().retry_delay, Some(Duration::from_secs(60)));
+    assert_eq!(status.get_details_retry_info().unwrap().retry_delay, Some(Duration::from_mins(1)));
     assert_eq!(
         status.get_details_quota_failure().unwrap().violations[0].subject,
         "once/ip:sliding:1m"

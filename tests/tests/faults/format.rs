@@ -8,7 +8,7 @@ use ratelimit_tests::{Fixture, Redis, Store};
 
 use crate::user;
 
-const MINUTE: Duration = Duration::from_secs(60);
+const MINUTE: Duration = Duration::from_mins(1);
 
 static EVERY_KIND: Policy = policy!(
     name = "p",

@@ -31,7 +31,7 @@ fn decisions(policy: &str) -> Vec<String> {
 async fn decisions_are_counted_by_policy_limit_and_outcome(store: Store) {
     LazyLock::force(&RECORDER);
     let (fx, name) = (Fixture::new(store), format!("counted-{store:?}"));
-    let minute = Duration::from_secs(60);
+    let minute = Duration::from_mins(1);
     let policy = ratelimit_core::Policy::builder(&name)
         .per(["user"], ratelimit_core::Limit::sliding(2, minute))
         .per(["project"], ratelimit_core::Limit::fixed(3, minute))

@@ -26,7 +26,7 @@ on_both_stores!(
     a_changed_rate_applies_at_once,
 );
 
-const MINUTE: Duration = Duration::from_secs(60);
+const MINUTE: Duration = Duration::from_mins(1);
 
 struct Api(Site);
 

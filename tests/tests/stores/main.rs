@@ -19,9 +19,9 @@ use ratelimit_core::RateContext;
 
 const TICK: Duration = Duration::from_micros(1);
 const SECOND: Duration = Duration::from_secs(1);
-const MINUTE: Duration = Duration::from_secs(60);
-const HOUR: Duration = Duration::from_secs(3600);
-const DAY: Duration = Duration::from_secs(86_400);
+const MINUTE: Duration = Duration::from_mins(1);
+const HOUR: Duration = Duration::from_hours(1);
+const DAY: Duration = Duration::from_hours(24);
 
 const ANYONE: &RateContext = &RateContext::new();
 

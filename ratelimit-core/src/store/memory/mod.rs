@@ -35,6 +35,7 @@ pub(crate) struct MemoryStore {
     hasher: RandomState,
     clock: Clock,
     max_counters: usize,
+    is_behind_redis: bool,
     counters: AtomicUsize,
     evictions: AtomicU64,
     full_until: AtomicU64,
@@ -47,13 +48,14 @@ pub(crate) struct MemoryStore {
 struct Padded(Mutex<Shard>);
 
 impl MemoryStore {
-    pub(crate) fn new(clock: Clock, max_counters: usize) -> Arc<Self> {
+    pub(crate) fn new(clock: Clock, max_counters: usize, is_behind_redis: bool) -> Arc<Self> {
         let shards = 1 << (max_counters / MIN_COUNTERS_PER_SHARD).clamp(1, MAX_SHARDS).ilog2();
         let store = Arc::new(Self {
             shards: (0..shards).map(|_| Padded::default()).collect(),
             hasher: RandomState::new(),
             clock,
             max_counters,
+            is_behind_redis,
             counters: 0.into(),
             evictions: 0.into(),
             full_until: 0.into(),
@@ -177,7 +179,7 @@ impl MemoryStore {
             }
             if evicted > 0 {
                 self.evictions.fetch_add(evicted as u64, Relaxed);
-                telemetry::evicted(evicted);
+                telemetry::evicted(evicted, self.is_behind_redis);
             }
             // One of the freed places is kept, or another shard might take it first.
             let Some(spare) = (expired + evicted).checked_sub(1) else {

@@ -29,7 +29,6 @@ pub(super) enum Route {
     /// In a script call of its own, where no other request's keys can get it refused.
     Alone,
     /// Alone, to a cluster node that is importing its slot.
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     Asking,
 }
 

@@ -36,7 +36,6 @@ pub(super) struct Router {
     nodes: Mutex<Vec<Arc<Node>>>,
     key_space: KeySpace,
     /// Set by a redirection, for discovery to see.
-    #[cfg_attr(not(any(feature = "cluster", feature = "sentinel")), expect(dead_code))]
     pub(super) is_stale: AtomicBool,
 }
 

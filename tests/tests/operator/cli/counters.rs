@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Tool, charge};
 
-const MINUTE: Duration = Duration::from_secs(60);
+const MINUTE: Duration = Duration::from_mins(1);
 
 static EXPORT: Policy = policy!(
     name = "export",

@@ -142,7 +142,7 @@ async fn the_log_gives_the_lines_that_match_no_call_in_a_minute_and_no_callers_v
         Limiter::builder().clock(&clock).overrides(text.parse().unwrap()).build().unwrap();
     assert_eq!(number(&limiter).await, 2);
 
-    clock.advance(Duration::from_secs(60));
+    clock.advance(Duration::from_mins(1));
     let lines = || logs.with("unmatched=1 at=\"line 705\"");
     eventually("the line is logged", async || !lines().is_empty()).await;
     assert!(lines()[0].contains("WARN") && lines()[0].contains("have matched no call"));
