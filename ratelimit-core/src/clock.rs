@@ -145,12 +145,16 @@ impl SystemClock {
         self.counter.delta_as_nanos(self.first_count, self.counter.raw()) / 1_000
     }
 
-    /// The order of these reads makes a pause between them set the clock behind, never ahead.
     #[cold]
     fn correct(&self) {
+        let before = self.counted();
         let wall = since_epoch(SystemTime::now());
         let elapsed = micros(self.started.elapsed());
         let counted = self.counted();
+        // A pause between those reads would set the clock back, so a later call tries again.
+        if counted.abs_diff(before) > 50 {
+            return;
+        }
         let epoch = wall.saturating_sub(elapsed);
         let epoch = self.epoch.fetch_max(epoch, Relaxed).max(epoch);
         self.offset.store((epoch + elapsed).wrapping_sub(counted), Relaxed);

@@ -54,8 +54,12 @@ pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> Tok
         return quote!({ #admit #private::release(#permit); #body });
     }
 
+    // A body that only borrowed its arguments would need them to be `Sync` to stay `Send`, so it
+    // takes them, unless `settle` wants them back.
+    let lends = options.settle.as_ref().is_some_and(|settle| site.may_use_argument(&settle.value));
+    let capture = (!lends).then(|| quote!(move));
     // The `return` that is never taken tells `?` and coercions in the body what type they are for.
-    let mut body = quote!(async move {
+    let mut body = quote!(async #capture {
         if let ::core::option::Option::Some(#result) = ::core::option::Option::None::<#output> {
             return #result;
         }

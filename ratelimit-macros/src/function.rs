@@ -1,6 +1,6 @@
 //! Takes the annotated function apart, and puts it together again around a guarded body.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
@@ -14,8 +14,16 @@ use syn::{
 pub(crate) struct Site {
     pub(crate) name: String,
     pub(crate) has_receiver: bool,
+    inputs: Vec<Ident>,
     /// The `Result` it gives, with `_` for each `impl Trait`.
     pub(crate) output: Type,
+}
+
+impl Site {
+    /// Whether `expr` has a word of the function's inputs in it, and so may use an argument.
+    pub(crate) fn may_use_argument(&self, expr: &Expr) -> bool {
+        words(expr.to_token_stream()).iter().any(|word| self.inputs.contains(word))
+    }
 }
 
 pub(crate) struct Function {
@@ -68,6 +76,7 @@ impl Function {
         let site = Site {
             name: signature.ident.unraw().to_string(),
             has_receiver: signature.receiver().is_some(),
+            inputs: words(signature.inputs.to_token_stream()),
             output,
         };
         Ok(Self { head, body, site })
@@ -140,6 +149,15 @@ fn braces(tokens: TokenStream) -> Option<Group> {
         TokenTree::Group(group) if group.delimiter() == Delimiter::Brace => Some(group),
         _ => None,
     }
+}
+
+fn words(tokens: TokenStream) -> Vec<Ident> {
+    let words_of = |token| match token {
+        TokenTree::Ident(word) => vec![word],
+        TokenTree::Group(group) => words(group.stream()),
+        _ => Vec::new(),
+    };
+    tokens.into_iter().flat_map(words_of).collect()
 }
 
 fn is_rate_limited(attribute: &Attribute) -> bool {

@@ -70,7 +70,7 @@ pub(crate) struct Counter {
     window: Micros,
     capacity: u64,
     used: u64,
-    /// Changes whenever the counter is charged from empty, as it is after a reset.
+    /// Changes whenever the counter is charged from empty, as it is after a reset, or is clamped.
     generation: u32,
     state: State,
 }
@@ -113,7 +113,12 @@ impl Counter {
     #[inline(always)]
     pub(crate) fn apply(&mut self, demand: &Demand) {
         if let State::Bucket(bucket) = &mut self.state {
-            self.used = bucket.apply(self.used, self.capacity, demand);
+            let used = bucket.apply(self.used, self.capacity, demand);
+            if used < self.used {
+                // Whose charges the clamp forgave is unknown, so none may be refunded any more.
+                self.generation = self.generation.wrapping_add(0x9e37_79b9);
+            }
+            self.used = used;
         }
         self.capacity = demand.capacity;
     }

@@ -141,7 +141,7 @@ macro_rules! values {
 }
 
 values!(text => text[..], for String, Cow<'_, str>);
-values!(address => IpAddr::from(*address), for Ipv4Addr, Ipv6Addr, [u8; 4]);
+values!(address => IpAddr::from(*address), for Ipv4Addr, Ipv6Addr);
 values!(socket => socket.ip(), for SocketAddr);
 values!(number => itoa::Buffer::new().format(*number),
     for u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);

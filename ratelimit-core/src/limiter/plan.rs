@@ -44,6 +44,17 @@ impl Plan {
         }
     }
 
+    /// Readies the plan for another try, under a new lease: the last one's release may be late.
+    pub(super) fn start_over(&mut self) {
+        let lease = new_lease();
+        for line in &mut self.claim.lines {
+            line.reading = Reading::default();
+            if line.demand.kind == Kind::Concurrent {
+                line.demand.member = lease;
+            }
+        }
+    }
+
     pub(super) fn statuses(&self, shape: &Arc<Shape>) -> Vec<LimitStatus> {
         let mut statuses: Vec<_> =
             self.claim.lines.iter().map(|line| status_of(shape, line)).collect();

@@ -72,10 +72,7 @@ impl Engine {
                     poll = SLOWEST_POLL.min(2 * poll);
                 }
             }
-            plan.claim
-                .lines
-                .iter_mut()
-                .for_each(|line| line.reading = crate::algorithm::Reading::default());
+            plan.start_over();
             verdict = match self.store.check_here(&mut plan.claim, &plan.terms) {
                 Some(verdict) => verdict,
                 None => self.store.check(&mut plan.claim, &plan.terms).await,

@@ -106,7 +106,7 @@ fn every_kind_of_value_is_its_text() {
     assert_eq!(text(blank().user(i128::MIN)), i128::MIN.to_string());
     assert_eq!(text(blank().user(NonZero::new(7_u64))), "7");
     assert_eq!(text(blank().user(Arc::<str>::from("ada"))), "ada");
-    assert_eq!(text(blank().with("user", [192, 0, 2, 1])), "192.0.2.1");
+    assert_eq!(text(blank().with("user", std::net::Ipv4Addr::new(192, 0, 2, 1))), "192.0.2.1");
     assert_eq!(text(blank().user(uuid::Uuid::max())), "ffffffff-ffff-ffff-ffff-ffffffffffff");
     for length in 0..70 {
         let name = "é".repeat(length / 2) + &"x".repeat(length % 2);

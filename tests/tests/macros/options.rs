@@ -223,3 +223,21 @@ async fn crate_names_a_re_export_and_the_expansion_needs_no_prelude() {
     }
     assert_eq!(as_ada(passing(3, async || facade::export(2).await)).await, 2);
 }
+
+#[tokio::test]
+async fn settle_sees_an_owned_argument_and_what_the_body_did_to_self() {
+    static BYTES: Policy = policy!(name = "bytes", window = "1m", per_user = 100);
+    struct Upload(usize);
+    impl Upload {
+        #[rate_limited(policy = BYTES, settle = |_| self.0 + name.len())]
+        async fn write(&mut self, name: String) -> Result<String, Error> {
+            self.0 += 10;
+            Ok(format!("{name} is stored"))
+        }
+    }
+    as_ada(async {
+        Upload(0).write("logo".into()).await.unwrap();
+        assert_eq!(remaining(&BYTES).await, [86]);
+    })
+    .await;
+}

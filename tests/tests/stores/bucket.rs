@@ -15,6 +15,7 @@ on_both_stores!(
     past_time_refills_at_the_old_rate,
     the_largest_numbers_stay_exact,
     a_refund_leaves_out_what_has_refilled,
+    a_refund_after_a_clamp_takes_nothing,
 );
 
 fn runs(per_hour: u32) -> Policy {
@@ -74,4 +75,12 @@ async fn a_refund_leaves_out_what_has_refilled(fx: Fixture) {
     fx.advance(3 * MINUTE);
     permit.settle(0).await;
     assert_eq!(fx.remaining(&policy, ANYONE).await, [5]);
+}
+
+async fn a_refund_after_a_clamp_takes_nothing(fx: Fixture) {
+    fx.admitted(&runs(10).with_cost(100), ANYONE, 1).await;
+    let permit = fx.limiter.check(&runs(10).with_cost(100), ANYONE).await.unwrap();
+    fx.denied(&runs(1), ANYONE).await;
+    permit.settle(0).await;
+    assert_eq!(fx.remaining(&runs(1), ANYONE).await, [0]);
 }

@@ -100,7 +100,7 @@ impl Denials {
             version,
             reading: line.reading,
             sent_at,
-            received_at,
+            received_at: received_at.max(sent_at),
         };
         self.trusted_until.fetch_max(denial.trusted_until(), SeqCst);
         let (hash, shard) = self.locate(&line.key);

@@ -47,7 +47,7 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    /// Made before the check is sent, so that a caller who is cancelled meanwhile leaves no slot taken.
+    /// Made before the reply is awaited, so that a caller who is cancelled meanwhile leaves no slot taken.
     pub(super) fn new(
         router: &Arc<Router>,
         leases: &Arc<Leases>,

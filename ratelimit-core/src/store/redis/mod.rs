@@ -100,13 +100,13 @@ impl RedisStore {
         }
         let versions: SmallVec<[u64; 4]> =
             lines.iter().map(|line| self.denials.version(line)).collect();
+        let request = Request::check(&remote.keys, lines, terms.settled || terms.direct);
+        let sending = router.try_send(Arc::clone(&request), Route::Batched)?;
         let slots = lines.iter().filter(|line| line.demand.kind == Kind::Concurrent);
         let lease = slots.clone().next().map(|_| {
             Box::new(Lease::new(router, &self.leases, &remote.keys, slots.copied().collect()))
         });
-
-        let request = Request::check(&remote.keys, lines, terms.settled || terms.direct);
-        let reply = router.send(Arc::clone(&request), Route::Batched).await?;
+        let reply = sending.await?;
         take_readings(lines, &request, &reply);
 
         let is_admitted = lines.iter().all(Line::fits);

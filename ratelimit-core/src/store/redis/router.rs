@@ -62,9 +62,17 @@ impl Router {
         let mut routes: Vec<_> =
             layout.iter().map(|(slots, address)| (slots.clone(), self.node(address))).collect();
         routes.sort_by_key(|(slots, _)| *slots.start());
-        for (slots, node) in &routes {
-            if !slots.contains(&lock(&node.link.probe).slot) {
-                *lock(&node.link.probe) = self.key_space.probe(slots);
+        for node in self.nodes() {
+            let served = routes
+                .iter()
+                .filter(|(_, other)| Arc::ptr_eq(other, &node))
+                .map(|(slots, _)| slots);
+            let mut probe = lock(&node.link.probe);
+            // A key is found by trial, which is quickest in the widest range.
+            if !served.clone().any(|slots| slots.contains(&probe.slot))
+                && let Some(widest) = served.max_by_key(|slots| slots.len())
+            {
+                *probe = self.key_space.probe(widest);
             }
         }
         lock(&self.nodes)
@@ -99,14 +107,19 @@ impl Router {
         request: Arc<Request>,
         route: Route,
     ) -> impl Future<Output = Result<Reply, Failure>> + use<> {
-        let queued = self.enqueue(&request, route);
+        let sending = self.try_send(request, route);
+        async { sending?.await }
+    }
+
+    /// Like [`send`](Self::send), but fails at once if the request is certain never to leave.
+    pub(super) fn try_send(
+        self: &Arc<Self>,
+        request: Arc<Request>,
+        route: Route,
+    ) -> Result<impl Future<Output = Result<Reply, Failure>> + use<>, Failure> {
+        let queued = self.enqueue(&request, route).transpose()?.map(Ok);
         let router = Arc::clone(self);
-        async move {
-            if let Some(Err(failure)) = queued {
-                return Err(failure);
-            }
-            router.within_deadline(router.follow(&request, route, queued)).await?
-        }
+        Ok(async move { router.within_deadline(router.follow(&request, route, queued)).await? })
     }
 
     /// Waits for the reply, following a cluster's redirections.

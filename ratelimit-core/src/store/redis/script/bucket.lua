@@ -40,7 +40,8 @@ algorithms[98] = function()
     end
     if not keeps_numbers then
       -- Only a lowered burst clamps. Otherwise what is above it is overspend, and must be repaid.
-      if used > d.capacity and d.capacity < capacity then used, credit = d.capacity, 0 end
+      -- Whose charges a clamp forgives is unknown, so none may be refunded after it.
+      if used > d.capacity and d.capacity < capacity then used, credit, generation = d.capacity, 0, new_generation() end
       capacity, rate = d.capacity, d.rate
     end
     used, charged = used + cost, (charged + cost) % CHARGED_MODULUS
