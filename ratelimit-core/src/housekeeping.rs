@@ -1,10 +1,10 @@
 //! One thread for the periodic work of every limiter in the process, so that none needs a runtime.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-use crate::sync::lock;
+use parking_lot::Mutex;
 
 const PERIOD: Duration = Duration::from_millis(250);
 
@@ -22,7 +22,7 @@ static ROSTER: Mutex<Roster> = Mutex::new(Roster { chores: Vec::new(), has_threa
 
 /// Runs `chore` for as long as something else keeps it alive.
 pub(crate) fn schedule(chore: &Arc<impl Chore>) {
-    let mut roster = lock(&ROSTER);
+    let mut roster = ROSTER.lock();
     roster.chores.push(Arc::downgrade(chore) as Weak<dyn Chore>);
     if !roster.has_thread {
         match thread::Builder::new().name("ratelimit-chores".into()).spawn(work) {
@@ -37,7 +37,7 @@ pub(crate) fn schedule(chore: &Arc<impl Chore>) {
 fn work() {
     loop {
         thread::sleep(PERIOD);
-        let mut roster = lock(&ROSTER);
+        let mut roster = ROSTER.lock();
         roster.chores.retain(|chore| chore.strong_count() > 0);
         if roster.chores.is_empty() {
             roster.has_thread = false;

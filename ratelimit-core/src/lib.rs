@@ -40,7 +40,6 @@ mod overrides;
 mod policy;
 mod status;
 mod store;
-mod sync;
 mod telemetry;
 mod time;
 

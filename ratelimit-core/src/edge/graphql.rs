@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::collections::HashMap;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use async_graphql::extensions::{
@@ -13,10 +13,10 @@ use async_graphql::extensions::{
 use async_graphql::parser::types::ExecutableDocument;
 use async_graphql::{PathSegment, Response, ServerError, ServerResult, Value, Variables};
 use futures_util::stream::{BoxStream, Stream, StreamExt};
+use parking_lot::Mutex;
 
 use super::notice::Notice;
 use crate::limiter::{Ambient, Trail};
-use crate::sync::lock;
 use crate::{Error, InCurrentContext, RateContext};
 
 /// Reports a refusal as an error on its GraphQL field, whatever type wrapped it. Needs the
@@ -105,7 +105,7 @@ impl Extension for Operation {
         next: NextExecute<'_>,
     ) -> Response {
         let mut response = next.run(ctx, operation_name).await;
-        let refused = std::mem::take(&mut *lock(&self.refused));
+        let refused = std::mem::take(&mut *self.refused.lock());
         // A `DataLoader` is refused once, under one field, and hands its error to all that wait.
         let by_text: HashMap<_, _> =
             refused.values().map(|error| (error.to_string(), error)).collect();
@@ -134,7 +134,7 @@ impl Extension for Operation {
             match &mut result {
                 Err(error) if error.path.is_empty() => report(error, &refusal),
                 // An error may also have been recorded, and the field have resolved to null.
-                _ => drop(lock(&self.refused).insert(path.to_string(), refusal)),
+                _ => drop(self.refused.lock().insert(path.to_string(), refusal)),
             }
         }
         result

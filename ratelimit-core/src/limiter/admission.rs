@@ -19,7 +19,7 @@ pub struct Admission(State);
 /// Each variant is one word, so that an admission is passed in registers.
 enum State {
     Admitted(Permit),
-    Refused(Error),
+    Refused(Option<Error>),
     Pending(Box<Pursuit>),
 }
 
@@ -117,7 +117,7 @@ impl Plan {
 impl Admission {
     #[inline]
     fn decided(decision: Result<Permit, Error>) -> Self {
-        Self(decision.map_or_else(State::Refused, State::Admitted))
+        Self(decision.map_or_else(|error| State::Refused(Some(error)), State::Admitted))
     }
 }
 
@@ -126,14 +126,12 @@ impl Future for Admission {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match std::mem::replace(&mut self.0, State::Admitted(Permit::EMPTY)) {
-            State::Admitted(permit) => Poll::Ready(Ok(permit)),
-            State::Refused(error) => Poll::Ready(Err(error)),
-            State::Pending(mut pursuit) => {
-                let polled = Pin::as_mut(&mut pursuit).poll(cx);
-                self.0 = State::Pending(pursuit);
-                polled
+        match &mut self.0 {
+            State::Admitted(permit) => Poll::Ready(Ok(std::mem::replace(permit, Permit::EMPTY))),
+            State::Refused(error) => {
+                Poll::Ready(Err(error.take().expect("a future ends only once")))
             }
+            State::Pending(pursuit) => Pin::as_mut(pursuit).poll(cx),
         }
     }
 }

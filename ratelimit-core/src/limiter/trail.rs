@@ -1,9 +1,10 @@
 //! What the limiter decided during one request, for its entry point to answer with.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::policy::Terms;
-use crate::sync::lock;
 use crate::{Count, Error, LimitStatus};
 
 /// More limits than this in one request are left out of its headers.
@@ -80,7 +81,7 @@ impl Trail {
                 let is_last = trail.0.outer.is_none();
                 let statuses =
                     if is_last { std::mem::take(&mut statuses) } else { statuses.clone() };
-                let mut record = lock(&trail.0.record);
+                let mut record = trail.0.record.lock();
                 set_refusal(&mut record.refusal);
                 for status in statuses {
                     record.note(Seen { status, is_secret });
@@ -100,13 +101,13 @@ impl Trail {
 
     /// The refusal that was the last decision, unless the application has said that it handled it.
     pub(crate) fn refusal(&self) -> Option<Error> {
-        lock(&self.0.record).refusal.clone().filter(|error| !error.is_handled())
+        self.0.record.lock().refusal.clone().filter(|error| !error.is_handled())
     }
 
     /// Like [`refusal`](Self::refusal), but gives each refusal only once.
     #[cfg(feature = "graphql")]
     pub(crate) fn take_refusal(&self) -> Option<Error> {
-        lock(&self.0.record).refusal.take().filter(|error| !error.is_handled())
+        self.0.record.lock().refusal.take().filter(|error| !error.is_handled())
     }
 
     #[cfg(feature = "graphql")]
@@ -116,7 +117,7 @@ impl Trail {
 
     #[cfg(feature = "_web")]
     pub(crate) fn with_limits<T>(&self, read: impl FnOnce(&[Seen]) -> T) -> T {
-        read(&lock(&self.0.record).limits)
+        read(&self.0.record.lock().limits)
     }
 }
 

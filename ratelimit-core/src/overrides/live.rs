@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Once};
 
 use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
 
 use super::Overrides;
 use super::file::Watch;
@@ -12,7 +13,6 @@ use super::index::{Adjustment, Index};
 use crate::clock::Clock;
 use crate::housekeeping::{self, Chore};
 use crate::policy::Call;
-use crate::sync::lock;
 use crate::time::{Micros, SECOND};
 use crate::{ConfigError, Health, RateContext, telemetry};
 
@@ -68,7 +68,7 @@ impl Live {
                 let (watch, overrides) =
                     Watch::start(&path).map_err(|problem| ConfigError::new(setting, problem))?;
                 self.load(&watch, overrides);
-                *lock(&self.watch) = Some(watch);
+                *self.watch.lock() = Some(watch);
                 self.schedule();
             }
         }
@@ -89,7 +89,7 @@ impl Live {
     pub(crate) fn report_in(&self, health: Health) -> Health {
         let unmatched = self.index.load_full().map(|index| index.describe_unmatched());
         Health {
-            overrides_problem: lock(&self.report).problem.clone(),
+            overrides_problem: self.report.lock().problem.clone(),
             unmatched_overrides: unmatched.unwrap_or_default(),
             ..health
         }
@@ -105,7 +105,7 @@ impl Live {
     }
 
     fn replace(&self, overrides: Overrides) {
-        let mut report = lock(&self.report);
+        let mut report = self.report.lock();
         let index = Index::new(overrides, self.index.load_full().as_deref());
         let is_active = !index.is_empty();
         self.index.store(Some(Arc::new(index)));
@@ -116,19 +116,19 @@ impl Live {
     fn load(&self, watch: &Watch, overrides: Overrides) {
         let (path, settings) = (watch.path().display(), overrides.clauses.len());
         self.replace(overrides);
-        lock(&self.report).problem = None;
+        self.report.lock().problem = None;
         tracing::info!(%path, settings, "loaded the rate-limit overrides");
     }
 
     fn reload(&self) {
-        let mut watch = lock(&self.watch);
+        let mut watch = self.watch.lock();
         let Some(watch) = &mut *watch else { return };
         match watch.look() {
             None => {}
             Some(Ok(overrides)) => self.load(watch, overrides),
             Some(Err(problem)) => {
                 tracing::error!("the last good rate-limit overrides stay in use: {problem}");
-                lock(&self.report).problem = Some(problem);
+                self.report.lock().problem = Some(problem);
             }
         }
     }
@@ -137,7 +137,7 @@ impl Live {
 impl Chore for Live {
     fn run(&self) {
         self.reload();
-        let mut report = lock(&self.report);
+        let mut report = self.report.lock();
         let Some(index) = self.index.load_full() else { return };
         let is_due = report.due_at.take_if(|due_at| self.clock.now() >= *due_at).is_some();
         let is_stale = report.problem.is_some();

@@ -1,10 +1,10 @@
 //! Whether a server is known to be failing. Each change of state is logged once.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
 use crate::store::Failure;
-use crate::sync::lock;
 use crate::telemetry;
 
 #[derive(Debug)]
@@ -22,7 +22,7 @@ impl Breaker {
 
     /// Why calls are to be refused without waiting, if they are.
     pub(super) fn failure(&self) -> Option<Failure> {
-        self.is_open.load(Relaxed).then(|| lock(&self.cause).clone())?
+        self.is_open.load(Relaxed).then(|| self.cause.lock().clone())?
     }
 
     /// Words a failure of this node.
@@ -31,7 +31,7 @@ impl Breaker {
     }
 
     pub(super) fn open(&self, cause: &str) {
-        *lock(&self.cause) = Some(self.describe(cause));
+        *self.cause.lock() = Some(self.describe(cause));
         if !self.is_open.swap(true, Relaxed) {
             telemetry::set_breaker(&self.node, true);
             tracing::error!(

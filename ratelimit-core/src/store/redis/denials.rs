@@ -3,15 +3,14 @@
 //! It can only deny. Use of a counter falls only with time, a refund or a reset, so what it says
 //! is wrong only if another process did one of the last two within the past second.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use ahash::RandomState;
 use hashbrown::HashTable;
+use parking_lot::Mutex;
 
 use crate::algorithm::{Demand, Reading};
 use crate::store::{Key, Line};
-use crate::sync::lock;
 use crate::time::{Micros, SECOND};
 
 const TRUSTED_FOR: Micros = SECOND;
@@ -68,7 +67,7 @@ impl Denials {
         let mut any = false;
         for line in lines {
             let (hash, shard) = self.locate(&line.key);
-            if let Some(denial) = lock(shard).find(hash, |denial| denial.key == line.key)
+            if let Some(denial) = shard.lock().find(hash, |denial| denial.key == line.key)
                 && (denial.sent_at..denial.trusted_until()).contains(&now)
                 && denial.numbers == numbers(&line.demand)
                 && denial.version == self.version(line)
@@ -104,7 +103,7 @@ impl Denials {
         };
         self.trusted_until.fetch_max(denial.trusted_until(), SeqCst);
         let (hash, shard) = self.locate(&line.key);
-        let mut shard = lock(shard);
+        let mut shard = shard.lock();
         if shard.len() >= MAX_PER_SHARD {
             shard.clear();
         }
@@ -126,7 +125,7 @@ impl Denials {
             let (hash, shard) = self.locate(&line.key);
             let differs =
                 |denial: &Denial| denial.key == line.key && denial.numbers != numbers(&line.demand);
-            if let Ok(entry) = lock(shard).find_entry(hash, differs) {
+            if let Ok(entry) = shard.lock().find_entry(hash, differs) {
                 entry.remove();
             }
         }

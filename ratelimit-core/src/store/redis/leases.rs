@@ -2,10 +2,11 @@
 //! that those of a killed process run out.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use super::keys::Keys;
@@ -14,7 +15,6 @@ use super::router::Router;
 use super::wire::{Operation, Request};
 use crate::algorithm::{Member, Stamp};
 use crate::store::{Line, Lines};
-use crate::sync::lock;
 use crate::time::{Micros, SECOND};
 
 /// How long a slot outlives its last renewal.
@@ -70,7 +70,7 @@ impl Lease {
             due_at: self.router.settings.clock.now() + RENEW_EVERY,
             until: Micros::MAX,
         };
-        lock(&self.leases.0).insert(self.lines[0].demand.member, duty);
+        self.leases.0.lock().insert(self.lines[0].demand.member, duty);
     }
 
     /// Redis has taken no slot, so there is nothing to release.
@@ -80,7 +80,7 @@ impl Lease {
 
     pub(super) fn release(&mut self) -> Option<JoinHandle<()>> {
         let member = self.lines.first()?.demand.member;
-        lock(&self.leases.0).remove(&member);
+        self.leases.0.lock().remove(&member);
         // A lease is known by its member alone, so any stamp will do, and a repeat is harmless.
         let stamp = Some(Stamp { generation: 0, at: 0, charged: 0 });
         let request = Request::new(
@@ -92,7 +92,7 @@ impl Lease {
         let (leases, now) = (Arc::clone(&self.leases), self.router.settings.clock.now());
         Some(self.router.runtime.spawn(async move {
             if sending.await.is_err() {
-                let mut duties = lock(&leases.0);
+                let mut duties = leases.0.lock();
                 if duties.len() < MAX_UNRELEASED {
                     duties.insert(member, Duty { request, due_at: now, until: now + LEASE });
                 }
@@ -114,7 +114,7 @@ pub(super) async fn run(router: Weak<Router>, leases: Arc<Leases>) {
         let Some(router) = router.upgrade() else { return };
         let now = router.settings.clock.now();
         let sending: Vec<_> = {
-            let mut duties = lock(&leases.0);
+            let mut duties = leases.0.lock();
             duties.retain(|_, duty| now < duty.until);
             let due = duties.iter().filter(|(_, duty)| duty.due_at <= now);
             due.map(|(member, duty)| {
@@ -125,7 +125,7 @@ pub(super) async fn run(router: Weak<Router>, leases: Arc<Leases>) {
             .collect()
         };
         for (member, request) in join_all(sending).await.into_iter().flatten() {
-            let mut duties = lock(&leases.0);
+            let mut duties = leases.0.lock();
             if request.operation == Operation::Adjust {
                 duties.remove(&member);
             } else if let Some(duty) =

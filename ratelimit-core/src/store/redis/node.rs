@@ -1,11 +1,12 @@
 //! One server: a bounded queue of calls, and the task that keeps a connection to serve it.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use redis::ConnectionAddr;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
@@ -19,7 +20,6 @@ use super::round::{Answer, Job, Miss, Round, Route, Setback};
 use super::runtime::Task;
 use super::wire::Request;
 use crate::store::Failure;
-use crate::sync::lock;
 use crate::telemetry;
 
 const MAX_QUEUED: usize = 32_768;
@@ -169,7 +169,7 @@ impl Link {
     }
 
     pub(super) fn probe_request(&self) -> Arc<Request> {
-        Request::probe(&lock(&self.probe))
+        Request::probe(&self.probe.lock())
     }
 
     /// Awaits `work`, turning away the calls that were queued before the breaker opened.

@@ -4,9 +4,10 @@
 //! client also resends after a dropped connection, which could charge or refund twice.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use redis::ConnectionAddr;
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
@@ -17,7 +18,6 @@ use super::node::Node;
 use super::round::{Answer, Miss, Route};
 use super::wire::{Reply, Request};
 use crate::store::Failure;
-use crate::sync::lock;
 
 pub(super) const ALL_SLOTS: RangeInclusive<u16> = 0..=16_383;
 
@@ -67,7 +67,7 @@ impl Router {
                 .iter()
                 .filter(|(_, other)| Arc::ptr_eq(other, &node))
                 .map(|(slots, _)| slots);
-            let mut probe = lock(&node.link.probe);
+            let mut probe = node.link.probe.lock();
             // A key is found by trial, which is quickest in the widest range.
             if !served.clone().any(|slots| slots.contains(&probe.slot))
                 && let Some(widest) = served.max_by_key(|slots| slots.len())
@@ -75,7 +75,8 @@ impl Router {
                 *probe = self.key_space.probe(widest);
             }
         }
-        lock(&self.nodes)
+        self.nodes
+            .lock()
             .retain(|node| layout.iter().any(|(_, address)| *address == node.link.address));
         self.routes.send_replace(Some(Ok(routes)));
     }
@@ -98,7 +99,7 @@ impl Router {
     }
 
     pub(super) fn nodes(&self) -> Vec<Arc<Node>> {
-        lock(&self.nodes).clone()
+        self.nodes.lock().clone()
     }
 
     /// Queues the request now, so that it is ahead of any that this process makes later.
@@ -186,7 +187,7 @@ impl Router {
     }
 
     fn node(&self, address: &ConnectionAddr) -> Arc<Node> {
-        let mut nodes = lock(&self.nodes);
+        let mut nodes = self.nodes.lock();
         if let Some(node) = nodes.iter().find(|node| node.link.address == *address) {
             return Arc::clone(node);
         }
