@@ -3,20 +3,47 @@
 #[doc = include_str!("../../README.md")]
 mod readme {}
 
+#[doc = include_str!("../../docs/architecture.md")]
+mod architecture {}
+
+#[doc = include_str!("../../docs/attribute.md")]
+mod attribute {}
+
+#[doc = include_str!("../../docs/cli.md")]
+mod cli {}
+
+#[doc = include_str!("../../docs/comparison.md")]
+mod comparison {}
+
+#[doc = include_str!("../../docs/configuration.md")]
+mod configuration {}
+
+#[doc = include_str!("../../docs/context.md")]
+mod context {}
+
 #[doc = include_str!("../../docs/entry-points.md")]
 mod entry_points {}
 
 #[doc = include_str!("../../docs/examples.md")]
 mod examples {}
 
-#[doc = include_str!("../../docs/recipes.md")]
-mod recipes {}
-
-#[doc = include_str!("../../docs/cli.md")]
-mod cli {}
-
 #[doc = include_str!("../../docs/observability.md")]
 mod observability {}
 
+#[doc = include_str!("../../docs/operations.md")]
+mod operations {}
+
 #[doc = include_str!("../../docs/overrides.md")]
 mod overrides {}
+
+#[doc = include_str!("../../docs/performance.md")]
+mod performance {}
+
+#[doc = include_str!("../../docs/recipes.md")]
+mod recipes {}
+
+#[doc = include_str!("../../docs/stored-format.md")]
+mod stored_format {}
+
+#[doc = include_str!("../../docs/testing.md")]
+mod testing {}

@@ -48,7 +48,7 @@ impl Report {
             let (end, label) = (x(*ratio), x(ratio.max(1.0)) + 6.0);
             writeln!(
                 svg,
-                "<text x='460' y='{y}' dy='4' text-anchor='end'>{work}</text>\
+                "<text x='425' y='{y}' dy='4' text-anchor='end'>{work}</text>\
                  <path d='M490 {y}H{end:.0}' stroke='#2b6cb0' stroke-width='16'/>\
                  <text x='{label:.0}' y='{y}' dy='4'>{ratio:.1}x</text>"
             )
