@@ -196,3 +196,10 @@ fn a_bad_password_file_or_a_second_password_refuses_start_up() {
         "the Redis URL: it has a password, and so does the password file: keep one"
     );
 }
+
+#[tokio::test]
+async fn a_password_file_may_be_written_on_windows() {
+    let (redis, file) = (guarded(), file_of("\u{feff}first\r\n"));
+    let limiter = strict(&url(&redis)).password_file(file.path()).build().unwrap();
+    assert_eq!(admitted(&limiter, &THREE, &user("ada"), 5).await, 3);
+}

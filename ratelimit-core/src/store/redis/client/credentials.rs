@@ -122,7 +122,8 @@ pub(crate) fn read_password(path: &Path) -> Result<String, String> {
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64).read_to_string(&mut text))
         .map_err(|error| format!("cannot read it: {error}: give the path of a text file"))?;
-    let password = text.trim_end_matches(['\r', '\n']);
+    // Editors on Windows start a file with a byte order mark.
+    let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
     if password.is_empty() || password.contains('\n') || text.len() == MAX_FILE_BYTES {
         return Err("it must hold only the password, on one line of less than 64 KiB".into());
     }
