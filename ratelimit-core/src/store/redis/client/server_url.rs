@@ -59,6 +59,9 @@ pub(super) fn parse(text: &str, position: Position) -> Result<ConnectionInfo, St
     })?;
     let login = info.redis_settings().clone();
     let database = database.unwrap_or(login.db());
+    if database < 0 {
+        return Err("the path is not a database's number".into());
+    }
     Ok(info.set_redis_settings(login.set_db(database)))
 }
 
@@ -110,6 +113,9 @@ fn check_options(url: &Url, position: Position) -> Result<(), String> {
 
 /// Returns what to do in place of an option, or `None` if the option is honoured.
 fn remedy(url: &Url, name: &str, value: &str) -> Option<&'static str> {
+    if name == "protocol" && !matches!(value, "2" | "3" | "resp2" | "resp3") {
+        return Some("write `protocol=resp2` or `protocol=resp3`");
+    }
     if matches!(name, "db" | "protocol") || (is_unix(url) && matches!(name, "user" | "pass")) {
         return None;
     }
@@ -140,6 +146,7 @@ fn remedy(url: &Url, name: &str, value: &str) -> Option<&'static str> {
         "user" | "username" | "pass" | "password" | "auth" if is_unix(url) => UNIX_LOGIN,
         "user" | "username" | "pass" | "password" | "auth" => "write the login before the host",
         "db" | "database" | "defaultdatabase" => "write `db`",
+        "protocol" => "write `protocol`",
         _ if has(&["timeout"]) => "set RATE_LIMIT_TIMEOUT",
         _ if has(&["prefix"]) => "set RATE_LIMIT_PREFIX",
         _ if is_unix(url) => "a socket's options are `db`, `protocol`, `user` and `pass`",
