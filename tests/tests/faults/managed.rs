@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ratelimit_core::{Limiter, ManualClock, Policy, RateContext, policy};
+use ratelimit_core::{Limiter, ManualClock, Policy, RateContext, Topology, policy};
 use ratelimit_tests::{Cluster, Logs, Redis, Twemproxy, eventually, one_shard_cluster};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -186,5 +186,24 @@ async fn a_refusal_of_time_gets_its_remedy_in_the_log_and_the_health() {
         assert!(logs.with(&format!("127.0.0.1:{}", redis.port())).concat().contains(REMEDY));
         let limiter = strict(&redis.url()).client_time(true).build().unwrap();
         assert_eq!(admitted(&limiter, &THREE, &user("ada"), 5).await, 3);
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_is_turned_away_names_the_setting() {
+    let (proxy, node, plain) = (Twemproxy::start(true), one_shard_cluster(), Redis::start());
+    let guarded = Redis::start_with("requirepass secret");
+    for (url, topology, words) in [
+        (proxy.url() + "/1", Topology::Single, "leave the database out"),
+        (proxy.url() + "?protocol=resp3", Topology::Single, "leave `protocol` out"),
+        (proxy.url().replace("//", "//default:secret@"), Topology::Single, "leave the user out"),
+        (plain.url() + "/99", Topology::Single, "RATE_LIMIT_PREFIX"),
+        (node.url() + "/99", Topology::Cluster, "RATE_LIMIT_PREFIX"),
+        (guarded.url() + "/1", Topology::Single, "put a password in REDIS_URL"),
+        (plain.url(), Topology::Cluster, "RATE_LIMIT_REDIS_TOPOLOGY to `single`"),
+        (plain.url(), Topology::Sentinel("main".into()), "list the sentinels"),
+    ] {
+        let message = problem(&strict(&url).topology(topology).build().unwrap()).await;
+        assert!(message.contains(words), "{url}: {message}");
     }
 }

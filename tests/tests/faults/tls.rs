@@ -1,6 +1,6 @@
 //! TLS with a private authority or a self-signed certificate, in every topology.
 
-use ratelimit_core::{Limiter, LimiterBuilder, OnStoreFailure};
+use ratelimit_core::{Limiter, LimiterBuilder, OnStoreFailure, Topology};
 use ratelimit_tests::{Cluster, Port, Redis, Sentinels, eventually};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
@@ -191,4 +191,32 @@ fn a_server_name_must_be_a_name_and_needs_tls() {
     let refusal = |url, name| strict(url).tls_server_name(name).build().unwrap_err().to_string();
     assert!(refusal("redis://127.0.0.1:1", NAME).contains("not `rediss://`"));
     assert!(refusal("rediss://127.0.0.1:1", "redis.test:6380").contains("no scheme, port"));
+}
+
+#[tokio::test]
+async fn a_plain_url_for_a_tls_port_gets_the_scheme() {
+    let (certificates, port) = (Certificates::new(), Port::reserve());
+    let (_redis, url) = certificates.serve(&port, "no");
+    for start in ["redis://", "redis://:secret@"] {
+        for topology in [Topology::Single, Topology::Cluster, Topology::Sentinel("main".into())] {
+            let limiter = strict(&url.replace("rediss://", start)).topology(topology);
+            let message = problem(&limiter.build().unwrap()).await;
+            assert!(message.contains("start the URL with `rediss://`"), "{message}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_missing_or_untrusted_client_certificate_gets_its_variables() {
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        let (certificates, other, port) =
+            (Certificates::new(), Certificates::new(), Port::reserve());
+        let (redis, url) = certificates.serve(&port, "yes");
+        redis.run(&["CONFIG", "SET", "tls-protocols", version]);
+        let anonymous = || strict(&url).tls_authorities(certificates.pem("ca"));
+        for client in [anonymous(), anonymous().tls_identity(other.pem("cert"), other.pem("key"))] {
+            let message = problem(&client.build().unwrap()).await;
+            assert!(message.contains("RATE_LIMIT_REDIS_CERT_FILE"), "{version}: {message}");
+        }
+    }
 }

@@ -51,3 +51,12 @@ fn an_acl_without_time_gets_both_remedies() {
     tool.run("check").assert(1, &["grant it `+time`", "RATE_LIMIT_REDIS_CLOCK set to `client`"]);
     tool.with("RATE_LIMIT_REDIS_CLOCK", "client").run("check").assert(0, &[]);
 }
+
+#[test]
+fn a_server_that_hangs_up_on_everything_is_not_taken_for_a_proxy() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let tool = Tool::on(&format!("redis://{}", listener.local_addr().unwrap()));
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    tool.run("check").assert(1, &["start the URL with `rediss://`"]);
+    tool.run("top").assert(3, &["start the URL with `rediss://`"]);
+}

@@ -17,6 +17,7 @@ use tokio::task::AbortHandle;
 
 use super::login::{Login, Renewal};
 use super::race::first_to_answer;
+use super::remedy;
 use super::settings::Settings;
 
 #[cfg(test)]
@@ -155,7 +156,7 @@ async fn connect(
         }
         #[cfg(unix)]
         ConnectionAddr::Unix(path) => {
-            log_in(tokio::net::UnixStream::connect(path).await?, login).await
+            log_in(tokio::net::UnixStream::connect(path).await?, server, login).await
         }
         _ => Err(unsupported()),
     }
@@ -172,21 +173,22 @@ async fn any_of(
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         let (mut redis, mut driver) = match server {
-            ConnectionAddr::Tcp(..) => log_in(stream, login).await?,
+            ConnectionAddr::Tcp(..) => log_in(stream, server, login).await?,
             #[cfg(feature = "tls")]
             ConnectionAddr::TcpTls { host, .. } => {
                 let connector = settings.tls.as_ref().ok_or_else(unsupported)?;
-                log_in(connector.connect(host, stream).await?, login).await?
+                log_in(connector.connect(host, stream).await?, server, login).await?
             }
             _ => return Err(unsupported()),
         };
         // With no password to accept, the server may have said nothing yet. An error is an answer too.
         if addresses.len() > 1 && login.password().is_none() {
             let ping = redis::cmd("PING");
-            tokio::select! {
-                reply = redis.send_packed_command(&ping) => drop(reply?),
-                () = &mut driver => return Err((redis::ErrorKind::Io, "the server hung up").into()),
-            }
+            let reply = tokio::select! {
+                reply = redis.send_packed_command(&ping) => reply,
+                () = &mut driver => Err(std::io::Error::other("the server hung up").into()),
+            };
+            reply.map_err(|error| remedy::at_first_exchange(error, server))?;
         }
         Ok((redis, driver))
     };
@@ -195,6 +197,7 @@ async fn any_of(
 
 async fn log_in(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    server: &ConnectionAddr,
     login: &RedisConnectionInfo,
 ) -> RedisResult<Opened> {
     let config =
@@ -202,7 +205,7 @@ async fn log_in(
     let login = login.clone().set_skip_set_lib_name();
     let (redis, driver) = MultiplexedConnection::new_with_config(&login, stream, config)
         .await
-        .map_err(without_echo)?;
+        .map_err(|error| remedy::at_login(without_echo(error), server, &login))?;
     Ok((redis, Box::pin(driver)))
 }
 

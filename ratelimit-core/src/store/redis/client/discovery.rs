@@ -10,6 +10,7 @@ use redis::{ConnectionAddr, RedisResult};
 use super::breaker::Breaker;
 use super::connection::{Connection, sibling};
 use super::protocol::{ALL_HASH_SLOTS, Layout, Protocol};
+use super::remedy::at_first_exchange;
 use super::router::Client;
 use super::settings::{Settings, Topology};
 use crate::store::error::{Cause, StoreError};
@@ -183,7 +184,7 @@ pub(crate) async fn read_layout(
                 Some("NOAUTH") => {
                     unknown("the sentinels need a password: set RATE_LIMIT_SENTINEL_PASSWORD")
                 }
-                _ => error,
+                _ => at_first_exchange(error, source),
             })?;
             let (host, port) =
                 primary.ok_or_else(|| unknown("the sentinels know no master of that name"))?;
@@ -192,8 +193,9 @@ pub(crate) async fn read_layout(
         #[cfg(feature = "cluster")]
         Topology::Cluster => {
             use redis::{Value, from_redis_value_ref as read};
+            let ranges = redis::cmd("CLUSTER").arg("SLOTS").query_async(commands).await;
             let ranges: Vec<Vec<Value>> =
-                redis::cmd("CLUSTER").arg("SLOTS").query_async(commands).await?;
+                ranges.map_err(|error| at_first_exchange(error, source))?;
             let mut layout = Layout::new();
             for range in &ranges {
                 if let [first, last, Value::Array(primary), ..] = &range[..]

@@ -15,6 +15,7 @@ use super::batch::{self, Results};
 use super::connection::Connection;
 use super::node::{Job, NodeError, NodeState, Route};
 use super::protocol::Protocol;
+use super::remedy::after_hang_up;
 use super::running_clock::RunningClock;
 use super::schedule::{Delay, Job as _, Schedule};
 use crate::random::jitter;
@@ -202,7 +203,13 @@ impl<P: Protocol> Driver<P> {
                     Connection::open(&node.address, &settings.servers.login, settings).await;
                 let failed = |error| StoreError::at_node(Cause::Connection, &node.address, error);
                 let connection = Arc::new(opened.map_err(failed)?);
-                probe(&node, &connection).await.map(|()| connection)
+                match probe(&node, &connection).await {
+                    Err(error) if error.cause() == Cause::Connection => {
+                        let detail = after_hang_up(error.detail(), &node.address);
+                        Err(StoreError::at_node(Cause::Connection, &node.address, detail))
+                    }
+                    result => result.map(|()| connection),
+                }
             };
             timeout(settings.connect_timeout(), attempt).await.unwrap_or(Err(silence))
         }));

@@ -19,6 +19,7 @@ mod node;
 pub(super) mod placement;
 mod protocol;
 mod race;
+pub(super) mod remedy;
 mod rotation;
 mod router;
 mod running_clock;

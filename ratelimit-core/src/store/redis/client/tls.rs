@@ -11,6 +11,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{CertificateError, ClientConfig, Error, RootCertStore};
 
+use super::remedy::CLIENT_CERTIFICATE;
 use super::trust::{Trusted, lacks_issuer};
 
 /// The certificates that a limiter is given, in PEM.
@@ -46,7 +47,14 @@ impl Connector {
 /// Names the setting that mends a refused certificate.
 fn with_remedy(error: std::io::Error) -> RedisError {
     let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-    let Some(Error::InvalidCertificate(cause)) = cause else { return error.into() };
+    let cause = match cause {
+        Some(Error::InvalidCertificate(cause)) => cause,
+        // Before TLS 1.3, a client is turned away within the handshake.
+        Some(Error::AlertReceived(_)) => {
+            return std::io::Error::other(format!("{error}; {CLIENT_CERTIFICATE}")).into();
+        }
+        _ => return error.into(),
+    };
     let detail = match cause {
         CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
             format!("{cause}: set RATE_LIMIT_REDIS_SERVER_NAME to a name that it lists")
@@ -55,6 +63,9 @@ fn with_remedy(error: std::io::Error) -> RedisError {
             "no trusted authority has issued it: set RATE_LIMIT_REDIS_CA_FILE to its authority, \
              or to the certificate itself if it is self-signed"
                 .into()
+        }
+        CertificateError::Other(other) if other.to_string() == "UnsupportedCertVersion" => {
+            "it is not X.509 version 3: issue it again with a subject alternative name".into()
         }
         _ => format!("{cause}: replace it"),
     };

@@ -8,6 +8,7 @@ use redis::{Cmd, ConnectionAddr, FromRedisValue, Pipeline, Value};
 
 use super::deadline::with_deadline;
 use crate::store::error::{Cause, StoreError};
+use crate::store::redis::client::remedy::at_first_exchange;
 use crate::store::redis::client::{Connection, Topology};
 use crate::store::redis::format::{ParsedKey, StoredCounter};
 use crate::store::redis::settings::RedisSettings;
@@ -47,7 +48,14 @@ impl<'a> Primary<'a> {
                 return Ok((connection, false, 1));
             }
             match redis::cmd("CLUSTER").arg("SLOTS").query_async(&mut connection.redis).await {
-                Err(error) if error.is_io_error() => Ok((open().await?, true, 1)),
+                Err(error) if error.is_io_error() => {
+                    // A proxy answers a command that has a key. A server that wants TLS answers none.
+                    let (mut connection, key) = (open().await?, settings.keys.trial(0, 0));
+                    match redis::cmd("MGET").arg(key).exec_async(&mut connection.redis).await {
+                        Err(error) if error.is_io_error() => Err(at_first_exchange(error, address)),
+                        _ => Ok((connection, true, 1)),
+                    }
+                }
                 ranges => Ok((connection, false, ranges.map_or(1, count_primaries))),
             }
         };
