@@ -203,3 +203,19 @@ async fn a_password_file_may_be_written_on_windows() {
     let limiter = strict(&url(&redis)).password_file(file.path()).build().unwrap();
     assert_eq!(admitted(&limiter, &THREE, &user("ada"), 5).await, 3);
 }
+
+/// Newer servers drop the reply to a refused `AUTH` that follows other commands.
+#[tokio::test]
+async fn a_refused_password_is_never_sent_among_the_calls() {
+    let (redis, file, logs) = (guarded(), file_of("first"), Logs::capture());
+    let limiter = strict(&url(&redis)).password_file(file.path()).build().unwrap();
+    assert_eq!(admitted(&limiter, &THREE, &user("ada"), 1).await, 1);
+    std::fs::write(&file, "wrong").unwrap();
+    eventually("the refusal is logged", async || {
+        logs.with(&redis.port().to_string()).concat().contains("refuses the new credentials")
+    })
+    .await;
+    let clients = redis.query::<String>(&["CLIENT", "LIST"]);
+    let ours = clients.lines().find(|line| line.contains(" user=limiter ")).unwrap();
+    assert!(!ours.contains(" cmd=auth "), "{ours}");
+}

@@ -5,7 +5,7 @@
 
 use std::net::SocketAddr;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt};
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, ConnectionAddr, RedisConnectionInfo, RedisError, RedisResult, Value,
@@ -46,9 +46,15 @@ impl Connection {
         login: &Login,
         settings: &Settings,
     ) -> RedisResult<Self> {
-        let open = |login, renewal| async move {
+        let open = |login, renewal: Option<Renewal>| async move {
             let opened = connect(address, &login, settings).await?;
-            Ok(Self::run(opened, renewal, address.to_string()))
+            let renewing = renewal.map(|renewal| {
+                let (address, settings) = (address.clone(), settings.clone());
+                let node = address.to_string();
+                let try_login = move |login| try_login(address.clone(), login, settings.clone());
+                renewal.run(opened.0.clone(), node, try_login).boxed()
+            });
+            Ok(Self::run(opened, renewing))
         };
         login.attempt(settings.connect_timeout(), open).await
     }
@@ -63,9 +69,8 @@ impl Connection {
         self.is_running.closed().await;
     }
 
-    fn run((redis, driver): Opened, renewal: Option<Renewal>, node: String) -> Self {
+    fn run((redis, driver): Opened, renewing: Option<BoxFuture<'static, ()>>) -> Self {
         let (is_running, receiver) = watch::channel(());
-        let renewing = renewal.map(|renewal| renewal.run(redis.clone(), node));
         let task = tokio::spawn(async move {
             match renewing {
                 Some(renewing) => tokio::select! { () = driver => {}, () = renewing => {} },
@@ -142,6 +147,17 @@ pub(super) fn sibling(known: &ConnectionAddr, new_host: &str, new_port: u16) -> 
         }
         _ => ConnectionAddr::Tcp(new_host.into(), new_port),
     }
+}
+
+/// Logs in on a connection that is closed at once.
+async fn try_login(
+    server: ConnectionAddr,
+    login: RedisConnectionInfo,
+    settings: Settings,
+) -> RedisResult<()> {
+    let opening = connect(&server, &login, &settings);
+    let opened = tokio::time::timeout(settings.connect_timeout(), opening).await;
+    opened.map_err(std::io::Error::from)?.map(drop)
 }
 
 async fn connect(

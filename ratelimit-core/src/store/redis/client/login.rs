@@ -1,13 +1,14 @@
 //! Logs in, and logs in again on the same connection whenever the credentials change.
 //!
-//! A second `AUTH` takes its turn among the calls in flight, so none is lost. If Redis refuses it,
-//! the connection keeps the login that it had.
+//! A second `AUTH` takes its turn among the calls in flight, so none is lost. But newer servers give
+//! no reply at all to a refused `AUTH` while earlier replies are unsent, and each later reply would
+//! then go to the wrong call. So new credentials are first tried on a connection of their own.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{ErrorKind, RedisConnectionInfo, RedisError, RedisResult};
+use redis::{ErrorKind, RedisConnectionInfo, RedisError, RedisResult, Value};
 
 use super::credentials::{CredentialSource, Secret};
 use super::rotation::{Rotation, SHORTEST_PAUSE};
@@ -87,39 +88,62 @@ impl Login {
 }
 
 impl Renewal {
-    /// Runs until the connection fails.
-    pub(super) async fn run(self, mut connection: MultiplexedConnection, node: String) {
+    /// Runs until the connection fails, or can no longer be trusted.
+    pub(super) async fn run<F: Future<Output = RedisResult<()>>>(
+        self,
+        mut connection: MultiplexedConnection,
+        node: String,
+        try_login: impl Fn(RedisConnectionInfo) -> F,
+    ) {
         let Self { login, mut used } = self;
         let Some(rotation) = &login.rotation else { return };
         *rotation.accepted.lock() = Some(used.clone());
         let mut is_refused = false;
         while let Some(secret) = rotation.successor(&used).await {
+            if let Err(error) = try_login(login.with(&secret)).await {
+                if !std::mem::replace(&mut is_refused, true) {
+                    report(&error, &node, &rotation.source);
+                }
+                tokio::time::sleep(SHORTEST_PAUSE).await;
+                continue;
+            }
             let mut command = redis::cmd("AUTH");
             command.arg(login.with(&secret).username()).arg(&secret.password);
-            match command.exec_async(&mut connection).await {
-                Ok(()) => {
-                    if std::mem::take(&mut is_refused) {
-                        tracing::info!(node, "Redis has accepted the new credentials");
-                    }
-                    *rotation.accepted.lock() = Some(secret.clone());
-                    used = secret;
-                }
-                Err(error) => {
-                    // Only the code is logged, since the rest of a reply may quote the password.
-                    let Some(code) = error.code() else { return };
-                    if !std::mem::replace(&mut is_refused, true) {
-                        tracing::warn!(
-                            node,
-                            code,
-                            "Redis refuses the new credentials, so the old ones stay in use: \
-                             make the server and {} agree",
-                            rotation.source.name()
-                        );
-                    }
+            match connection.send_packed_command(&command).await {
+                Ok(Value::Okay) => {}
+                // The server has changed again since the trial.
+                Ok(Value::ServerError(error)) if error.code() == "WRONGPASS" => {
                     tokio::time::sleep(SHORTEST_PAUSE).await;
+                    continue;
                 }
+                // Any other reply may be another command's.
+                _ => return,
             }
+            if std::mem::take(&mut is_refused) {
+                tracing::info!(node, "Redis has accepted the new credentials");
+            }
+            *rotation.accepted.lock() = Some(secret.clone());
+            used = secret;
         }
+    }
+}
+
+/// Logs only a reply's code, since the rest of it may quote the password.
+fn report(error: &RedisError, node: &str, source: &CredentialSource) {
+    if error.is_io_error() {
+        tracing::warn!(
+            node,
+            cause = %error,
+            "cannot connect to Redis to try the new credentials, so the old ones stay in use"
+        );
+    } else {
+        tracing::warn!(
+            node,
+            code = error.code(),
+            "Redis refuses the new credentials, so the old ones stay in use: \
+             make the server and {} agree",
+            source.name()
+        );
     }
 }
 

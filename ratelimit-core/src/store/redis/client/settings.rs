@@ -129,6 +129,7 @@ fn check_agreement(first: &ConnectionInfo, other: &ConnectionInfo) -> Result<(),
 }
 
 /// Everything that the client is configured with.
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) servers: Servers,
     pub(crate) topology: Topology,

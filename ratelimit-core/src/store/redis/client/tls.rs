@@ -25,6 +25,7 @@ pub(crate) struct Certificates {
     pub(crate) server_name: Option<String>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Connector {
     rustls: TlsConnector,
     server_name: Option<ServerName<'static>>,
