@@ -124,6 +124,12 @@ impl Clock {
             return drop(clock.0.subscribe().wait_for(|now| now.steady >= time).await);
         }
         let left = || Duration::from_micros(time.saturating_sub(self.now()));
+        // A thread that blocks on a check may have no runtime, and so no timers of its own.
+        if tokio::runtime::Handle::try_current().is_err()
+            && let Ok(runtime) = background::runtime()
+        {
+            return drop(background::timeout(runtime, left(), std::future::pending::<()>()).await);
+        }
         tokio::time::sleep(left()).await;
         // Only while tokio's time is paused does a sleep end early.
         if let Self::Skipping(skipped) = self {

@@ -33,6 +33,7 @@ pub struct Error(Arc<Inner>);
 struct Inner {
     definition: Option<Arc<Definition>>,
     reason: Reason,
+    is_internal: AtomicBool,
     is_handled: AtomicBool,
 }
 
@@ -57,15 +58,21 @@ impl Error {
         Self(Arc::new(Inner {
             definition: Some(Arc::clone(definition)),
             reason,
+            is_internal: false.into(),
             is_handled: false.into(),
         }))
     }
 
     pub(crate) fn without_policy(reason: Reason) -> Self {
-        Self(Arc::new(Inner { definition: None, reason, is_handled: false.into() }))
+        Self(Arc::new(Inner {
+            definition: None,
+            reason,
+            is_internal: false.into(),
+            is_handled: false.into(),
+        }))
     }
 
-    /// Whether the call is over a limit. At the edge this is a 429.
+    /// Whether the call is over a limit. At the edge this is a 429, unless it [is internal](Self::is_internal).
     #[must_use]
     pub fn is_limited(&self) -> bool {
         matches!(self.0.reason, Reason::Limited { .. })
@@ -82,6 +89,12 @@ impl Error {
     #[must_use]
     pub fn is_missing_context(&self) -> bool {
         matches!(self.0.reason, Reason::MissingField(_))
+    }
+
+    /// Whether the policy is `internal`, and so not the client's limit. At the edge its denial is a 503.
+    #[must_use]
+    pub fn is_internal(&self) -> bool {
+        self.0.is_internal.load(Relaxed)
     }
 
     /// Whether the call was refused without the store's answer.
@@ -130,6 +143,15 @@ impl Error {
     pub fn handled(&self) -> Self {
         self.0.is_handled.store(true, Relaxed);
         self.clone()
+    }
+
+    pub(crate) fn set_internal(&self) {
+        self.0.is_internal.store(true, Relaxed);
+    }
+
+    /// Whether it is the application's mistake, and neither a denial nor a failed store.
+    pub(crate) fn is_mistake(&self) -> bool {
+        !self.is_limited() && !self.is_unavailable()
     }
 
     pub(crate) fn is_handled(&self) -> bool {

@@ -23,6 +23,8 @@
 mod address;
 mod algorithm;
 mod background;
+#[cfg_attr(not(feature = "calendar"), path = "no_calendar.rs")]
+mod calendar;
 #[cfg(feature = "cli")]
 mod cli;
 mod clock;
@@ -109,6 +111,8 @@ pub use crate::limiter::{
 };
 #[cfg(feature = "overrides")]
 pub use crate::overrides::{Exemption, Override, OverrideMode, Overrides};
+#[cfg(feature = "calendar")]
+pub use crate::policy::Period;
 pub use crate::policy::{Allowance, Count, Integer, Limit, OnStoreFailure, Policy, PolicyBuilder};
 pub use crate::status::{LimitStatus, Usage};
 #[cfg(feature = "redis")]

@@ -1,11 +1,15 @@
 //! What the macros expand to. Nothing here is stable: the two crates are released together.
 
+use std::borrow::Cow;
 use std::marker::PhantomData;
+use std::num::NonZero;
 
 pub use crate::grammar::Kind;
 use crate::limiter::Ending;
 pub use crate::limiter::decide;
-pub use crate::policy::{Call, CallOptions, Name, Number, Numbers, StaticDefinition};
+pub use crate::policy::{
+    CalendarOptions, Call, CallOptions, Name, Number, Numbers, StaticDefinition, StaticLimit,
+};
 use crate::{Allowance, Error, Integer, Permit};
 pub use crate::{Count, OnStoreFailure, Policy, RateContext};
 
@@ -14,9 +18,10 @@ pub use crate::{Count, OnStoreFailure, Policy, RateContext};
 pub const fn policy(
     definition: &'static StaticDefinition,
     numbers: &[Numbers],
+    calendars: Cow<'static, [CalendarOptions<'static>]>,
     options: CallOptions,
 ) -> Policy {
-    Policy::from_macro(definition, numbers, options)
+    Policy::from_macro(definition, numbers, calendars, options)
 }
 
 #[inline]
@@ -30,34 +35,68 @@ pub fn call_of(policy: &Policy, options: CallOptions) -> Call<'_> {
     Call { options, ..policy.call() }
 }
 
-/// Only checks the type, so that the cast after it cannot take a float or a `bool`.
-#[inline]
-pub const fn integer<T: Integer>(value: T) -> T {
-    value
-}
-
-/// Lets a constant expression treat an integer and an `Option` of one alike, by its two `optional` methods.
+/// Lets a constant expression, which can call no trait's method, get a primitive from any number.
 #[derive(Debug)]
-pub struct Either<T>(T);
+pub struct Given<T>(T);
 
 #[inline]
-pub const fn allowance<T: Allowance>(value: T) -> Either<T> {
-    Either(value)
+pub const fn integer<T: Integer>(value: T) -> Given<T> {
+    Given(value)
 }
 
-impl<T: Integer> Either<T> {
+#[inline]
+pub const fn allowance<T: Allowance>(value: T) -> Given<T> {
+    Given(value)
+}
+
+/// An integer that `as` can cast.
+pub trait Primitive: Copy {}
+
+impl<T: Primitive> Given<T> {
+    #[inline]
+    pub const fn get(self) -> T {
+        self.0
+    }
+
     #[inline]
     pub const fn optional(self) -> Option<T> {
         Some(self.0)
     }
 }
 
-impl<T: Integer> Either<Option<T>> {
+impl<T: Primitive> Given<Option<T>> {
     #[inline]
     pub const fn optional(self) -> Option<T> {
         self.0
     }
 }
+
+macro_rules! primitives {
+    ($($type:ty),+) => {$(
+        impl Primitive for $type {}
+
+        impl Given<NonZero<$type>> {
+            #[inline]
+            pub const fn get(self) -> $type {
+                self.0.get()
+            }
+
+            #[inline]
+            pub const fn optional(self) -> Option<$type> {
+                Some(self.0.get())
+            }
+        }
+
+        impl Given<Option<NonZero<$type>>> {
+            #[inline]
+            pub const fn optional(self) -> Option<$type> {
+                if let Some(number) = self.0 { Some(number.get()) } else { None }
+            }
+        }
+    )+};
+}
+
+primitives!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
 
 #[diagnostic::on_unimplemented(
     message = "a rate-limited function must return a `Result` whose error can hold a denial, and `{Self}` is not one",
@@ -66,7 +105,6 @@ impl<T: Integer> Either<Option<T>> {
 )]
 pub trait Refusable {
     fn refusal(error: Error) -> Self;
-    fn is_success(&self) -> bool;
 }
 
 #[diagnostic::do_not_recommend]
@@ -75,7 +113,17 @@ impl<T, E: From<Error>> Refusable for Result<T, E> {
     fn refusal(error: Error) -> Self {
         Err(error.into())
     }
+}
 
+#[diagnostic::on_unimplemented(
+    message = "`count` tells errors from successes, so the function must return a `Result`, and `{Self}` is not one",
+    label = "use `settle` to say what a call costs"
+)]
+pub trait Fallible {
+    fn is_success(&self) -> bool;
+}
+
+impl<T, E> Fallible for Result<T, E> {
     #[inline]
     fn is_success(&self) -> bool {
         self.is_ok()
@@ -86,6 +134,16 @@ impl<T, E: From<Error>> Refusable for Result<T, E> {
 #[must_use]
 pub fn refuse<R: Refusable>(error: Error) -> R {
     R::refusal(error)
+}
+
+/// Marks an error for `on_refusal` as handled, unless it is the application's own mistake.
+#[must_use]
+pub fn handled(error: Error) -> Error {
+    if error.is_mistake() { error } else { error.handled() }
+}
+
+pub fn apply<R>(on_refusal: impl FnOnce(Error) -> R, error: Error) -> R {
+    on_refusal(error)
 }
 
 #[inline]
@@ -105,24 +163,30 @@ pub fn settle(permit: Permit, cost: Number) -> impl Future<Output = ()> + Send {
 }
 
 #[inline]
-pub fn finish(permit: Permit, is_success: bool) -> impl Future<Output = ()> + Send {
-    permit.close(Ending::Outcome { is_success })
+pub fn finish(permit: Permit, is_success: Option<bool>) -> impl Future<Output = ()> + Send {
+    permit.close(Ending::of(is_success))
 }
 
-/// Keeps a result back until the store has its settlement, if that costs the function no `Send`.
-///
-/// Method lookup finds the `hold` here for a result that is `Send`, and otherwise [`Unheld`]'s.
+/// Acts on a result by its type. Where a method here does not apply, lookup finds [`Fallback`]'s.
 #[derive(Debug)]
-pub struct Holder<R>(PhantomData<fn() -> R>);
+pub struct Returned<R>(PhantomData<fn() -> R>);
 
-impl<R> Holder<R> {
+impl<R> Returned<R> {
     #[inline]
     pub fn of(_result: &R) -> Self {
         Self(PhantomData)
     }
 }
 
-impl<R: Send> Holder<R> {
+impl<T, E> Returned<Result<T, E>> {
+    #[inline]
+    pub fn is_success(self, result: &Result<T, E>) -> Option<bool> {
+        Some(result.is_ok())
+    }
+}
+
+impl<R: Send> Returned<R> {
+    /// Keeps a result back until the store has its settlement, which costs the function no `Send`.
     #[inline]
     pub fn hold(self, result: R, confirmation: impl Future) -> Result<impl Future<Output = R>, R> {
         Ok(async {
@@ -132,18 +196,23 @@ impl<R: Send> Holder<R> {
     }
 }
 
-impl<R> std::ops::Deref for Holder<R> {
-    type Target = Unheld;
+impl<R> std::ops::Deref for Returned<R> {
+    type Target = Fallback;
 
-    fn deref(&self) -> &Unheld {
-        &Unheld
+    fn deref(&self) -> &Fallback {
+        &Fallback
     }
 }
 
 #[derive(Debug)]
-pub struct Unheld;
+pub struct Fallback;
 
-impl Unheld {
+impl Fallback {
+    #[inline]
+    pub fn is_success<R>(&self, _result: &R) -> Option<bool> {
+        None
+    }
+
     /// Gives the result back at once. The settlement is already on its way.
     #[inline]
     pub fn hold<R>(

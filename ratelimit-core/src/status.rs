@@ -28,7 +28,7 @@ impl LimitStatus {
             index: item.limit,
             number: item.charge.number,
             capacity: item.charge.capacity,
-            used: item.balance.used,
+            used: if item.is_ban() { item.balance.used.min(1) } else { item.balance.used },
             wait: Some(item.balance.wait),
             refill: item.balance.refill,
         }
@@ -37,7 +37,7 @@ impl LimitStatus {
     /// Returns the status of each limit that applies to the plan, in the policy's order.
     pub(crate) fn all_of(plan: &Plan<'_>) -> Vec<Self> {
         let mut limits: Vec<_> =
-            plan.items.iter().map(|item| Self::new(&plan.definition, item)).collect();
+            plan.shown().map(|item| Self::new(&plan.definition, item)).collect();
         for item in &plan.impossible {
             let found = limits.binary_search_by_key(&item.limit, |limit| limit.index);
             let at = found.unwrap_or_else(|at| {
@@ -58,7 +58,7 @@ impl LimitStatus {
         limits
     }
 
-    /// The limit's fields, algorithm and window, such as `project:sliding:5m`.
+    /// The limit's name, or else its fields, algorithm and window, such as `project:sliding:5m`.
     #[must_use]
     pub fn id(&self) -> &str {
         &self.definition.limits[self.index].id
@@ -81,11 +81,19 @@ impl LimitStatus {
         self.capacity
     }
 
-    /// The limit's window. A `concurrent` limit has none.
+    /// The limit's window. A `concurrent` limit and a ban have none.
+    ///
+    /// A calendar's is the most days that its unit has, so 31 for a month.
     #[must_use]
     pub fn window(&self) -> Option<Duration> {
         let limit = &self.definition.limits[self.index];
         limit.kind.has_window().then(|| Duration::from_micros(limit.window))
+    }
+
+    /// How much is used. Overspend can make it more than the [`capacity`](Self::capacity).
+    #[must_use]
+    pub fn used(&self) -> u64 {
+        self.used
     }
 
     /// How much is left.
@@ -137,7 +145,8 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// The limits that apply, in the policy's order. Unlimited ones, and those on absent fields, do not.
+    /// The limits that apply, in the policy's order. Unlimited ones, those on absent fields, and bans that
+    /// are not in force do not.
     #[must_use]
     pub fn limits(&self) -> &[LimitStatus] {
         &self.limits

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::grammar::UNITS;
+use crate::grammar::{Kind, PERIODS, UNITS};
 
 /// A span of time, or an instant since the Unix epoch, in microseconds.
 pub(crate) type Micros = u64;
 
 pub(crate) const MILLISECOND: Micros = 1_000;
 pub(crate) const SECOND: Micros = 1_000_000;
+pub(crate) const DAY: Micros = 86_400 * SECOND;
 
 #[inline]
 pub(crate) fn micros(duration: Duration) -> Micros {
@@ -20,14 +21,24 @@ pub(crate) fn since_epoch(time: SystemTime) -> Micros {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, micros)
 }
 
-/// Returns the one spelling of a window that ids and keys use, such as `1h30m`.
+/// Returns a duration in its largest units, such as `1h30m`.
+#[cfg(any(feature = "cli", test))]
 pub(crate) fn spell(window: Micros) -> String {
     let mut text = String::new();
     spell_into(&mut text, window);
     text
 }
 
-pub(crate) fn spell_into(text: &mut String, window: Micros) {
+/// Adds the one spelling of a limit's window that ids and keys use, such as `1h30m` or `month`.
+pub(crate) fn spell_window(text: &mut String, kind: Kind, window: Micros) {
+    let is_it = |(_, millis): &(_, u64)| kind == Kind::Calendar && millis * MILLISECOND == window;
+    match PERIODS.into_iter().find(is_it) {
+        Some((unit, _)) => text.push_str(unit),
+        None => spell_into(text, window),
+    }
+}
+
+fn spell_into(text: &mut String, window: Micros) {
     let mut rest = window / MILLISECOND;
     for (unit, length) in UNITS {
         if rest >= length {

@@ -3,11 +3,12 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Expr, ExprLit, Lit};
+use syn::{Expr, ExprClosure, ExprLit, Lit, Type};
 
 use crate::capture::Capture;
 use crate::function::Site;
-use crate::model::{Limit, Options, bare};
+use crate::grammar::Kind;
+use crate::model::{Keyed, Limit, Options, bare};
 
 /// The expansion of `policy!`, which is a constant expression if its numbers are.
 pub(crate) fn policy(options: &Options) -> TokenStream {
@@ -16,7 +17,28 @@ pub(crate) fn policy(options: &Options) -> TokenStream {
     let definition = emitter.definition(None);
     let numbers = emitter.numbers();
     let call_options = emitter.call_options(&quote!(#private::CallOptions::new()));
-    quote!(#private::policy(#definition, &#numbers, #call_options))
+    let calendars = emitter.calendars();
+    let calendars = if options.limits.iter().all(has_constant_calendar) {
+        quote!(Borrowed({
+            const __CALENDARS: &[#private::CalendarOptions<'static>] = &[#(#calendars),*];
+            __CALENDARS
+        }))
+    } else {
+        quote!(Owned(::std::vec![#(#calendars.into_owned()),*]))
+    };
+    quote!(#private::policy(#definition, &#numbers, ::std::borrow::Cow::#calendars, #call_options))
+}
+
+/// Whether a limit has no anchor, and no zone but a literal or what is named like a constant.
+fn has_constant_calendar(limit: &Limit) -> bool {
+    let is_constant = |zone: &Expr| match bare(zone) {
+        Expr::Path(path) => path.path.segments.last().is_some_and(|last| {
+            path.path.segments[0].ident != "Self"
+                && !last.ident.to_string().contains(char::is_lowercase)
+        }),
+        other => matches!(other, Expr::Lit(_)),
+    };
+    limit.anchor.is_none() && limit.zone.as_ref().is_none_or(|zone| is_constant(&zone.value))
 }
 
 /// A block that asks for a decision, then runs the block `body`.
@@ -37,18 +59,22 @@ pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> Tok
     let own_fields = if context.is_some() { quote!(Some(&#fields)) } else { quote!(None) };
     let decide = emitter.decide(site, &quote!(::core::option::Option::#own_fields));
     let output = &site.output;
-    let refuse = quote_spanned!(near(output)=> refuse::<#output>(#error));
+    let refuse = emitter.refusal(output, &error);
     let decide = quote! {
         #context
         let #decision = #decide;
         let #permit = match #decision.await {
             ::core::result::Result::Ok(#permit) => #permit,
-            ::core::result::Result::Err(#error) => return #private::#refuse,
+            ::core::result::Result::Err(#error) => return #refuse,
         };
     };
 
+    let (release, body) = match options.permit.as_ref().map(|name| &name.value) {
+        None => (quote!(#private::release(#permit);), body.clone()),
+        Some(name) => (quote!(), quote!({ #[allow(unused_mut)] let mut #name = #permit; #body })),
+    };
     let Some(Capture { moves, claims, .. }) = &site.capture else {
-        return quote!({ #decide #private::release(#permit); #body });
+        return quote!({ #decide #release #body });
     };
 
     let capture = moves.then(|| quote!(move));
@@ -65,14 +91,17 @@ pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> Tok
         body = quote!(#fields.scope(#body));
     }
     if !options.acts_afterwards() {
-        return quote!({ #decide #private::release(#permit); #body.await });
+        return quote!({ #decide #release #body.await });
     }
     let finish = if let Some(settle) = &options.settle {
         let settle = &settle.value;
         let cost = quote_spanned!(near(settle)=> true_cost(&#result, #settle));
         quote!(#private::settle(#permit, #private::#cost))
+    } else if let Some(count) = &options.count {
+        let is_success = quote_spanned!(near(&count.key)=> Fallible::is_success(&#result));
+        quote!(#private::finish(#permit, ::core::option::Option::Some(#private::#is_success)))
     } else {
-        quote!(#private::finish(#permit, #private::Refusable::is_success(&#result)))
+        quote!(#private::finish(#permit, #private::Returned::of(&#result).is_success(&#result)))
     };
     let [confirmation, ending] = ["__confirmation", "__ending"].map(local);
     quote!({
@@ -80,7 +109,7 @@ pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> Tok
         let #ending = {
             let #result = #body.await;
             let #confirmation = #finish;
-            match #private::Holder::of(&#result).hold(#result, #confirmation) {
+            match #private::Returned::of(&#result).hold(#result, #confirmation) {
                 ::core::result::Result::Ok(#ending) => #ending,
                 ::core::result::Result::Err(#result) => return #result,
             }
@@ -126,9 +155,43 @@ impl<'a> Emitter<'a> {
                     ::core::any::type_name_of_val(&__here)
                 }),
             };
-            quote!(#private::Call::new(#definition.get(#owner), &#numbers, #call_options))
+            let calendars = self.calendars();
+            quote!(#private::Call::new(#definition.get(#owner), &#numbers, &[#(#calendars),*], #call_options))
         };
         quote!(#private::decide(&#call, #fields))
+    }
+
+    /// What the function returns for the refusal in the variable `error`.
+    fn refusal(&self, output: &Type, error: &Ident) -> TokenStream {
+        let private = &self.private;
+        let Some(on_refusal) = &self.options.on_refusal else {
+            let refuse = quote_spanned!(near(output)=> refuse::<#output>(#error));
+            return quote!(#private::#refuse);
+        };
+        let error = quote!(#private::handled(#error));
+        match bare(&on_refusal.value) {
+            // In line, it takes from the arguments only when it runs, and it can await.
+            Expr::Closure(ExprClosure { inputs, body, .. }) => {
+                let pattern = &inputs[0];
+                quote!({ let #pattern = #error; #body })
+            }
+            function => quote!(#private::apply(#function, #error)),
+        }
+    }
+
+    /// The zone and the anchor of each `calendar` limit.
+    fn calendars(&self) -> Vec<TokenStream> {
+        let private = &self.private;
+        let calendar = |Limit { zone, anchor, .. }: &Limit| {
+            let zone = zone.as_ref().map_or(
+                quote!("UTC"),
+                |Keyed { value, .. }| quote_spanned!(near(value)=> &(#value)),
+            );
+            let anchor = anchor.iter().map(|anchor| &anchor.value);
+            quote!(#private::CalendarOptions::new(#zone) #(.anchor(#anchor))*)
+        };
+        let limits = self.options.limits.iter();
+        limits.filter(|limit| limit.kind == Kind::Calendar).map(calendar).collect()
     }
 
     /// The part of the policy that never changes, as a reference to a static.
@@ -153,7 +216,16 @@ impl<'a> Emitter<'a> {
             let window = limit.window.unwrap_or(0);
             let kind = format_ident!("{}", format!("{:?}", limit.kind));
             let member = limit.member.as_deref().unwrap_or_default();
-            quote!((&[#(#fields),*], #private::Kind::#kind, #window, #member))
+            let name = limit.name.as_ref().map(|name| name.value.value()).unwrap_or_default();
+            let steps = &limit.steps;
+            quote!(#private::StaticLimit {
+                fields: &[#(#fields),*],
+                kind: #private::Kind::#kind,
+                window_millis: #window,
+                member: #member,
+                name: #name,
+                steps_millis: &[#(#steps),*],
+            })
         });
         let partition = self.options.partition_by.as_ref().map_or("", |by| &by.value.name);
         quote!({
@@ -183,9 +255,12 @@ impl<'a> Emitter<'a> {
         let failure = options.on_store_failure.iter().map(|failure| &failure.value);
         let shadow = options.shadow.as_ref().map(|_| quote!(.shadow()));
         let settled = options.settle.as_ref().map(|_| quote!(.settled()));
+        let internal = options.internal.as_ref().map(|_| quote!(.internal()));
+        let permit = options.permit.as_ref().map(|_| quote!(.settled().direct()));
         quote! {
             #base #(.cost(#cost))* #(.count(#private::Count::#count))* #(.wait_millis(#wait))*
                 #(.on_store_failure(#private::OnStoreFailure::#failure))* #shadow #settled
+                #internal #permit
         }
     }
 
@@ -213,7 +288,7 @@ impl<'a> Emitter<'a> {
         {
             return quote!(#private::Number::new(#value));
         }
-        let checked = quote_spanned!(near(expr)=> integer(#expr));
+        let checked = quote_spanned!(near(expr)=> integer(#expr).get());
         quote!(#private::Number::new(#private::#checked as i128))
     }
 }

@@ -1,6 +1,6 @@
 //! Takes the annotated function apart, and puts it together again around a guarded body.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
@@ -19,7 +19,7 @@ use crate::variable::{self, MakeMutable};
 pub(crate) struct Site {
     pub(crate) name: String,
     pub(crate) has_receiver: bool,
-    /// The `Result` it gives, with `_` for each `impl Trait`.
+    /// The type that it gives, with `_` for each `impl Trait`.
     pub(crate) output: Type,
     /// How the body gets its variables, if it runs in an async block of its own.
     pub(crate) capture: Option<Capture>,
@@ -30,6 +30,8 @@ pub(crate) struct Function {
     body: Body,
     site: Site,
     result_borrows: bool,
+    /// The error to give if its result has to hold a refusal, and plainly cannot.
+    cannot_fail: Option<Error>,
 }
 
 struct Head {
@@ -71,7 +73,7 @@ impl Function {
             output = future_output(output);
             Body::ReturnsFuture(future)
         };
-        check_output(&output, signature)?;
+        let cannot_fail = check_output(&output, signature).err();
         InferImplTrait.visit_type_mut(&mut output);
         let site = Site {
             name: signature.ident.unraw().to_string(),
@@ -80,7 +82,17 @@ impl Function {
             capture: None,
         };
         let result_borrows = variable::may_borrow(site.output.to_token_stream());
-        Ok(Self { head, body, site, result_borrows })
+        Ok(Self { head, body, site, result_borrows, cannot_fail })
+    }
+
+    /// Checks that its result may be able to hold a refusal.
+    pub(crate) fn check_output(&self) -> Result<()> {
+        self.cannot_fail.clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn argument_names(&self) -> Vec<Ident> {
+        let arguments = variable::arguments(&self.head.signature).into_iter();
+        arguments.filter_map(|argument| argument.name).collect()
     }
 
     /// Returns `options` with `self` under the name that it has where they are evaluated.
@@ -96,7 +108,7 @@ impl Function {
     ///
     /// Unless `is_required`, it does so only where options would change the order of drops.
     pub(crate) fn enclose_body(&mut self, is_required: bool, settles: &[&Expr]) {
-        let Self { head, body, site, result_borrows } = self;
+        let Self { head, body, site, result_borrows, .. } = self;
         let (variables, statements) = match body {
             Body::Async(_) if !is_required => return,
             Body::Async(block) => {
@@ -247,7 +259,7 @@ fn future_output(mut future: Type) -> Type {
 /// Rejects what is plainly no `Result`. A path may be an alias, so the compiler judges those.
 fn check_output(output: &Type, signature: &Signature) -> Result<()> {
     let message = "a rate-limited function must be able to fail: \
-                   return `Result<T, E>` where `E: From<ratelimit_core::Error>`";
+                   return `Result<T, E>` where `E: From<ratelimit_core::Error>`, or add `on_refusal`";
     match (output, &signature.output) {
         (Type::Path(_) | Type::Macro(_) | Type::Group(_) | Type::Paren(_) | Type::Infer(_), _) => {
             Ok(())

@@ -8,6 +8,15 @@ pub(crate) const MAX_NUMBER: u64 = 1_000_000_000_000;
 const MAX_MEMBERS: u64 = 1_000;
 /// The longest duration, in milliseconds.
 pub(crate) const MAX_MILLIS: u64 = 366 * 86_400_000;
+/// The most steps that a ban may have.
+pub(crate) const MAX_STEPS: usize = 16;
+/// Each unit of a calendar, and the most days that it has, in milliseconds. That serves as its window.
+pub(crate) const PERIODS: [(&str, u64); 4] = [
+    ("day", 86_400_000),
+    ("week", 7 * 86_400_000),
+    ("month", 31 * 86_400_000),
+    ("year", MAX_MILLIS),
+];
 /// Each unit of time and its length in milliseconds, longest first.
 pub(crate) const UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
@@ -19,10 +28,14 @@ pub(crate) enum Counts {
     Cost,
     /// The same, with a capacity apart from the number.
     CostWithBurst,
+    /// The cost of calls within a period of the calendar.
+    CostInPeriod,
     /// The calls that are running, so it has no window.
     RunningCalls,
     /// The different values of a field within a window.
     Values,
+    /// Nothing: it denies every call for a time, once another limit has denied one.
+    Nothing,
 }
 
 /// Defines `Kind` from a row for each algorithm: its name, what it counts, and an example.
@@ -64,6 +77,8 @@ kinds! {
     Bucket: "bucket", CostWithBurst, r#"bucket(10, "1m", burst = 20)"#;
     Concurrent: "concurrent", RunningCalls, "concurrent(2)";
     Distinct: "distinct", Values, r#"distinct(project, 5, "1h")"#;
+    Calendar: "calendar", CostInPeriod, r#"calendar(100, "month")"#;
+    Ban: "ban", Nothing, r#"ban("5m", "1h")"#;
 }
 
 impl Kind {
@@ -72,12 +87,30 @@ impl Kind {
         matches!(self.counts(), Counts::RunningCalls | Counts::Values)
     }
 
+    pub(crate) const fn has_cost(self) -> bool {
+        matches!(self.counts(), Counts::Cost | Counts::CostWithBurst | Counts::CostInPeriod)
+    }
+
     pub(crate) const fn has_burst(self) -> bool {
         matches!(self.counts(), Counts::CostWithBurst)
     }
 
     pub(crate) const fn has_window(self) -> bool {
-        !matches!(self.counts(), Counts::RunningCalls)
+        !matches!(self.counts(), Counts::RunningCalls | Counts::Nothing)
+    }
+
+    /// Reads the window of a limit of this kind as milliseconds.
+    pub(crate) fn parse_window(self, text: &str) -> Result<u64, String> {
+        if self.counts() != Counts::CostInPeriod {
+            return parse_millis(text);
+        }
+        let period = PERIODS.into_iter().find(|(name, _)| *name == text);
+        period.map(|(_, millis)| millis).ok_or_else(|| {
+            format!(
+                "{text:?} is not a unit of the calendar: write \"day\", \"week\", \"month\" or \
+                 \"year\", or use `fixed` for any other length"
+            )
+        })
     }
 
     /// Returns the largest number that a limit of this kind may have.
@@ -127,6 +160,16 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
         Ok(())
     } else {
         Err(format!("{name:?} is not a valid name: use one or more letters, digits and `_.:-`"))
+    }
+}
+
+/// Checks a limit's name. It has no colon, so it is never the id of a limit without one.
+pub(crate) fn check_limit_name(name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    if !name.is_empty() && name.chars().all(allowed) {
+        Ok(())
+    } else {
+        Err(format!("{name:?} is not a valid name for a limit: use letters, digits, `_` and `-`"))
     }
 }
 

@@ -60,7 +60,10 @@ fn expand_attribute(
         .chain(function.take_stacked()?)
         .map(|options| read(function.localize(options), Form::Attribute))
         .collect::<syn::Result<Vec<_>>>()?;
-    validate::stack(&stack)?;
+    validate::stack(&stack, function.argument_names())?;
+    if stack.iter().any(|options| options.on_refusal.is_none()) {
+        function.check_output()?;
+    }
     let settles: Vec<_> =
         stack.iter().filter_map(|options| Some(&options.settle.as_ref()?.value)).collect();
     function.enclose_body(stack.iter().any(Options::encloses_body), &settles);

@@ -32,6 +32,10 @@ pub(crate) struct Options {
     pub(crate) count: Option<Keyed<Ident>>,
     pub(crate) wait: Option<Keyed<u64>>,
     pub(crate) shadow: Option<Keyed<()>>,
+    pub(crate) internal: Option<Keyed<()>>,
+    /// The variable that the body has the permit in.
+    pub(crate) permit: Option<Keyed<Ident>>,
+    pub(crate) on_refusal: Option<Keyed<Expr>>,
     /// A variant of the core's `OnStoreFailure`.
     pub(crate) on_store_failure: Option<Keyed<Ident>>,
     pub(crate) partition_by: Option<Keyed<Field>>,
@@ -41,10 +45,11 @@ pub(crate) struct Options {
 impl Options {
     /// Whether there may be a charge to settle or a slot to free once the body has ended.
     pub(crate) fn acts_afterwards(&self) -> bool {
-        self.policy.is_some()
+        let may_owe = self.policy.is_some()
             || self.settle.is_some()
             || self.count.is_some()
-            || self.limits.iter().any(|limit| limit.kind == Kind::Concurrent)
+            || self.limits.iter().any(|limit| limit.kind == Kind::Concurrent);
+        may_owe && self.permit.is_none()
     }
 
     /// Whether the body must run in an async block of its own.
@@ -67,10 +72,15 @@ pub(crate) struct Limit {
     /// The field whose values a `distinct` limit counts.
     pub(crate) member: Option<String>,
     pub(crate) number: Expr,
-    /// `None` for `concurrent`, and for a plain number until it is given the policy's window.
+    /// `None` for `concurrent` and `ban`, and for a plain number until it is given the policy's window.
     pub(crate) window: Option<u64>,
     pub(crate) burst: Option<Keyed<Expr>>,
     pub(crate) cost: Option<Keyed<Expr>>,
+    pub(crate) name: Option<Keyed<LitStr>>,
+    pub(crate) zone: Option<Keyed<Expr>>,
+    pub(crate) anchor: Option<Keyed<Expr>>,
+    /// How long a ban lasts at each step.
+    pub(crate) steps: Vec<u64>,
 }
 
 /// Looks through the parentheses and the invisible groups that `macro_rules!` leaves.

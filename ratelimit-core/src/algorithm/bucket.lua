@@ -27,7 +27,7 @@ end
 local bucket = {}
 
 local function set_debt(counter, debt)
-  counter.debt = debt > 0 and debt or nil
+  counter.debt, counter.remembers = debt > 0 and debt or nil, debt > 0 or nil
 end
 
 function bucket.load(value, window, side)

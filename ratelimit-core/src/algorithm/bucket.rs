@@ -72,8 +72,8 @@ impl Algorithm for Bucket {
     }
 
     #[inline]
-    fn has_debt(&self) -> bool {
-        self.debt.is_some()
+    fn remembers(&self) -> bool {
+        self.has_debt()
     }
 
     fn number(&self, _: &Header) -> u64 {
@@ -105,7 +105,7 @@ impl Algorithm for Bucket {
     }
 
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, header: &mut Header, balance: &Balance, _now: Micros) {
+    fn catch_up(&mut self, header: &mut Header, _: &Charge, balance: &Balance, _now: Micros) {
         header.used = balance.used;
     }
 
@@ -124,6 +124,11 @@ impl Algorithm for Bucket {
 }
 
 impl Bucket {
+    #[inline]
+    fn has_debt(&self) -> bool {
+        self.debt.is_some()
+    }
+
     fn debt(&self) -> u64 {
         self.debt.map_or(0, |bytes| {
             bytes.iter().rev().fold(0, |debt, byte| debt << 8 | u64::from(*byte))

@@ -1,6 +1,8 @@
 //! The table of algorithms, and the counter that runs any of them.
 
+use super::ban::Ban;
 use super::bucket::Bucket;
+use super::calendar::Calendar;
 use super::fixed::Fixed;
 #[cfg(feature = "redis")]
 use super::interface::Column;
@@ -70,6 +72,8 @@ algorithms! {
     Bucket: b'b', "bucket.lua";
     Concurrent: b'c', "members.lua";
     Distinct: b'd', "members.lua";
+    Calendar: b'p', "calendar.lua";
+    Ban: b'x', "ban.lua";
 }
 
 /// What Redis needs of an algorithm.
@@ -139,8 +143,7 @@ impl Counter {
     #[inline(always)]
     pub(crate) fn wait(&self, charge: &Charge, now: Micros) -> Micros {
         let excess = (self.header.used + charge.cost).saturating_sub(charge.capacity);
-        if excess == 0 || with_algorithm!(&self.state, algorithm => algorithm.holds(charge.member))
-        {
+        if excess == 0 || with_algorithm!(&self.state, algorithm => algorithm.holds(charge)) {
             return 0;
         }
         self.time_to_free(excess, now)
@@ -184,19 +187,26 @@ impl Counter {
         }
     }
 
+    /// Starts a ban for `length`, or else for its next step unless it is in force.
+    pub(crate) fn ban(&mut self, steps: &[Micros], length: Option<Micros>, now: Micros) {
+        if let State::Ban(ban) = &mut self.state {
+            ban.start(&mut self.header, steps, length, now);
+        }
+    }
+
     /// Raises what is used to what another store has found, for about as long as its wait.
     #[cfg(feature = "redis")]
-    pub(crate) fn catch_up(&mut self, balance: &Balance, now: Micros) {
+    pub(crate) fn catch_up(&mut self, charge: &Charge, balance: &Balance, now: Micros) {
         if balance.used > self.header.used {
             with_algorithm!(&mut self.state, algorithm => {
-                algorithm.catch_up(&mut self.header, balance, now);
+                algorithm.catch_up(&mut self.header, charge, balance, now);
             });
         }
     }
 
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.header.used == 0 && !with_algorithm!(&self.state, algorithm => algorithm.has_debt())
+        self.header.used == 0 && !with_algorithm!(&self.state, algorithm => algorithm.remembers())
     }
 
     /// Returns the share that is used, in 2^-32ths, or `None` if the counter holds slots.

@@ -47,7 +47,7 @@ impl Algorithm for Fixed {
     }
 
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, header: &mut Header, balance: &Balance, _now: Micros) {
+    fn catch_up(&mut self, header: &mut Header, _: &Charge, balance: &Balance, _now: Micros) {
         header.used = balance.used;
     }
 

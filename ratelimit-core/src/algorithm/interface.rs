@@ -1,10 +1,11 @@
 //! What an algorithm must do, and the words that it is asked and answers in.
 
+use crate::calendar::Calendar;
 use crate::grammar::Kind;
 use crate::time::Micros;
 
 /// What `concurrent` and `distinct` count: a running call's id, or the digest of a value.
-pub(crate) type Member = u128;
+pub(crate) type Member = [u8; 16];
 
 /// What one call asks of one counter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +18,22 @@ pub(crate) struct Charge {
     pub(crate) capacity: u64,
     /// This is at most the capacity in a check, and at most 1 where members are counted.
     pub(crate) cost: u64,
-    pub(crate) member: Member,
+    pub(crate) detail: Detail,
+}
+
+/// What only some algorithms are told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Detail {
+    None,
+    Member(Member),
+    Calendar(Calendar),
+}
+
+impl Charge {
+    /// Returns the member. Without one, it is one that no counter has.
+    pub(crate) fn member(&self) -> Member {
+        if let Detail::Member(member) = self.detail { member } else { Member::default() }
+    }
 }
 
 /// Where a counter stands after a call.
@@ -54,6 +70,8 @@ pub(super) struct Header {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Column {
     Time,
+    /// A time that may be far ahead.
+    End,
     Number,
     Amount,
     Flag,
@@ -92,13 +110,13 @@ pub(super) trait Algorithm: Clone + Default {
 
     /// Returns whether it still has something to remember when nothing is used.
     #[inline]
-    fn has_debt(&self) -> bool {
+    fn remembers(&self) -> bool {
         false
     }
 
-    /// Returns whether the member is already counted, so that charging it needs no room.
+    /// Returns whether the charge's member is already counted, so that charging it needs no room.
     #[inline]
-    fn holds(&self, _member: Member) -> bool {
+    fn holds(&self, _: &Charge) -> bool {
         false
     }
 
@@ -113,7 +131,7 @@ pub(super) trait Algorithm: Clone + Default {
 
     /// Raises what is used to what another store has found, for about as long as its wait.
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, header: &mut Header, balance: &Balance, now: Micros);
+    fn catch_up(&mut self, header: &mut Header, charge: &Charge, balance: &Balance, now: Micros);
 
     /// Rebuilds the state from the records in Redis, or returns `None` if they are malformed.
     #[cfg(feature = "cli")]

@@ -69,7 +69,7 @@ end
 
 -- Removes the member. A value goes only if the receipt's call is the one that charged it.
 function members.refund(counter, charge)
-  local start = find(counter.records, charge.member)
+  local start = find(counter.records, charge.detail)
   if not start then return end
   local seen_at, is_shared = read(RECORD, counter.records, start)
   if holds_slots or (seen_at == charge.receipt_at and is_shared == 0) then

@@ -47,8 +47,8 @@ impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
     }
 
     #[inline(never)]
-    fn holds(&self, member: Member) -> bool {
-        self.position(member).is_some()
+    fn holds(&self, charge: &Charge) -> bool {
+        self.position(charge.member()).is_some()
     }
 
     #[inline(never)]
@@ -60,8 +60,9 @@ impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
     /// Adds the member, or moves it to the end if it is already there.
     #[inline(never)]
     fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros) -> Receipt {
-        let is_shared = self.position(charge.member).map(|index| self.0.remove(index)).is_some();
-        self.0.push(Entry { member: charge.member, seen_at: now, is_shared });
+        let member = charge.member();
+        let is_shared = self.position(member).map(|index| self.0.remove(index)).is_some();
+        self.0.push(Entry { member, seen_at: now, is_shared });
         header.used = self.0.len() as u64;
         header.receipt(now)
     }
@@ -69,7 +70,7 @@ impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
     /// Removes the member. A value goes only if the receipt's call is the one that charged it.
     fn refund(&mut self, header: &mut Header, charge: &Charge, receipt: &Receipt, _now: Micros) {
         self.0.retain(|entry| {
-            entry.member != charge.member
+            entry.member != charge.member()
                 || (EXPIRE && (entry.is_shared || entry.seen_at != receipt.at))
         });
         header.used = self.0.len() as u64;
@@ -77,12 +78,13 @@ impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
 
     /// A balance does not say which members the other store holds.
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, _: &mut Header, _: &Balance, _: Micros) {}
+    fn catch_up(&mut self, _: &mut Header, _: &Charge, _: &Balance, _: Micros) {}
 
     #[cfg(feature = "cli")]
     fn restore(header: &mut Header, records: &[Vec<u128>], now: Micros) -> Option<Self> {
         let entry = |record: &Vec<u128>| {
             let [seen_at, is_shared, member] = record[..] else { return None };
+            let member = member.to_be_bytes();
             Some(Entry { member, seen_at: seen_at.try_into().ok()?, is_shared: is_shared != 0 })
         };
         let mut entries: Vec<_> = records.iter().map(entry).collect::<Option<_>>()?;

@@ -4,7 +4,9 @@
 //! arithmetic. `counter.rs` lists them in one table, and the model tests hold the two to the same
 //! answers.
 
+mod ban;
 mod bucket;
+mod calendar;
 mod counter;
 mod fixed;
 mod interface;
@@ -14,6 +16,6 @@ mod sliding;
 #[cfg(feature = "redis")]
 pub(crate) use self::bucket::CHARGED_MODULUS;
 pub(crate) use self::counter::Counter;
-pub(crate) use self::interface::{Balance, Charge, Member, Receipt};
+pub(crate) use self::interface::{Balance, Charge, Detail, Member, Receipt};
 #[cfg(feature = "redis")]
 pub(crate) use self::{counter::Stored, interface::Column, members::LEASE};

@@ -91,7 +91,7 @@ impl Algorithm for Sliding {
 
     /// Logs the difference before all other charges, so that it expires with the wait.
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, header: &mut Header, balance: &Balance, now: Micros) {
+    fn catch_up(&mut self, header: &mut Header, _: &Charge, balance: &Balance, now: Micros) {
         let at = (now + balance.wait).saturating_sub(header.window).min(now);
         let count = balance.used - std::mem::replace(&mut header.used, balance.used);
         if self.newest.count == 0 {

@@ -107,12 +107,12 @@ impl PackedValue {
     }
 
     /// Returns the id by which a `distinct` limit counts this value. It is part of the stored format.
-    pub(crate) fn member(&self) -> u128 {
+    pub(crate) fn member(&self) -> [u8; 16] {
         let stored = match self.content() {
             Content::Uuid(id) => Self::digest([spell_uuid(id)]),
             _ => *self,
         };
-        u128::from_be_bytes(Self::digest([stored]).0.as_chunks().0[0])
+        Self::digest([stored]).0.as_chunks().0[0]
     }
 
     #[inline]

@@ -109,7 +109,9 @@ impl LimiterBuilder {
         Self { max_counters: Some(counters), ..self }
     }
 
-    /// Caps the calls that sleep in `wait` at once. Others are denied at once. The default is 1,024.
+    /// Caps the calls that sleep in `wait` at once. The default is 1,024.
+    ///
+    /// Beyond that, the newest waiter of the longest queue is denied.
     pub fn max_waiters(self, waiters: usize) -> Self {
         Self { max_waiters: waiters, ..self }
     }

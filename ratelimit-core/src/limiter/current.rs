@@ -3,9 +3,10 @@
 use std::sync::OnceLock;
 
 use super::decision::refuse;
+use super::ledger::Ending;
 use super::limiter::Limiter;
 use super::pending::PendingDecision;
-use super::permit::{Ending, Permit};
+use super::permit::Permit;
 use crate::policy::Call;
 use crate::{ConfigError, Error, Policy, RateContext};
 

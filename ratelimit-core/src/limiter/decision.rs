@@ -7,19 +7,16 @@ use super::decision_log::DecisionLog;
 use super::engine::Engine;
 use super::pending::PendingDecision;
 use super::permit::Permit;
-use crate::algorithm::{Balance, Charge, Member};
+use super::waiters::Waiter;
+use crate::algorithm::{Charge, Detail, Member};
+use crate::calendar::Calendar;
 use crate::context::{Field, PackedValue, RateContext};
 use crate::error::{Error, Reason};
 use crate::grammar::{Kind, MAX_NUMBER};
 use crate::policy::{Call, CallOptions, Definition, LimitDefinition, Number, Numbers};
 use crate::status::LimitStatus;
-use crate::store::{Answer, Item, Key, Outcome, Plan};
+use crate::store::{Answer, Key, Outcome, Plan};
 use crate::telemetry;
-use crate::time::{MILLISECOND, Micros};
-
-/// Another process does not say when it frees a slot, so waiters also ask at these intervals.
-const FIRST_POLL: Micros = 50 * MILLISECOND;
-const SLOWEST_POLL: Micros = 400 * MILLISECOND;
 
 /// What a plan is made for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +24,8 @@ pub(super) enum Purpose {
     Check,
     Peek,
     Reset,
+    /// To start the ban with this index, which needs nothing of the other limits.
+    Ban(usize),
 }
 
 impl Engine {
@@ -34,28 +33,32 @@ impl Engine {
     #[inline(never)]
     pub(super) fn run(self: &Arc<Self>, call: &Call<'_>, context: &RateContext) -> PendingDecision {
         let plan = &mut Plan::new(call.definition, context, call.options, self.failure_mode);
-        if let Err(error) = self.plan(plan, call, Purpose::Check) {
+        if let Err(error) = self.plan(plan, call, context, Purpose::Check) {
             return PendingDecision::ready(refuse(call.definition, &plan.options, error));
         }
+        plan.starts_bans = call.definition.has_steps && !plan.options.shadow;
+        self.decide(plan)
+    }
+
+    /// Takes a plan through the last three steps.
+    #[inline(always)]
+    pub(super) fn decide(self: &Arc<Self>, plan: &mut Plan<'_>) -> PendingDecision {
+        if plan.options.wait > 0 && !plan.options.shadow && plan.impossible.is_empty() {
+            return self.decide_in_turn(plan);
+        }
         match self.ask_store(plan) {
-            Answer::Now(outcome) if !should_wait(plan, &outcome) => {
-                PendingDecision::ready(self.report(plan, outcome))
-            }
-            answer => {
-                let (engine, answer) = (Arc::clone(self), answer.into_future(plan));
-                let deadline =
-                    if call.options.wait > 0 { self.clock.now() + call.options.wait } else { 0 };
+            Answer::Now(outcome) => PendingDecision::ready(self.report(plan, outcome)),
+            Answer::Later(answer) => {
+                let engine = Arc::clone(self);
                 let decision = async move {
-                    let (mut plan, mut outcome) = answer.await;
-                    if should_wait(&plan, &outcome) {
-                        (plan, outcome) = Box::pin(engine.wait(plan, deadline)).await;
-                    }
+                    let (mut plan, outcome) = answer.await;
                     engine.report(&mut plan, outcome)
                 };
                 if plan.options.shadow {
+                    let (wait, has_slots) = (self.shadow_wait, plan.definition.has_slots);
                     return PendingDecision::later(Permit::at_latest_after(
-                        self.shadow_wait,
-                        call.definition.has_slots,
+                        wait,
+                        has_slots,
                         Box::pin(decision),
                     ));
                 }
@@ -70,10 +73,10 @@ impl Engine {
         &self,
         plan: &mut Plan<'_>,
         call: &Call<'_>,
+        context: &RateContext,
         purpose: Purpose,
     ) -> Result<(), Error> {
-        let Call { definition, numbers, options } = call;
-        let context = &*plan.context;
+        let Call { definition, numbers, options, .. } = call;
         #[cfg(feature = "overrides")]
         let overridden = self.overrides.apply(call, context);
         #[cfg(feature = "overrides")]
@@ -86,8 +89,12 @@ impl Engine {
         let mut call_id = None;
         for (index, (limit, numbers)) in definition.limits.iter().zip(numbers.iter()).enumerate() {
             plan.own_costs |= u16::from(numbers.cost != Number::OMITTED) << index;
-            // A counter may be left from other numbers, so a reset pays them no heed.
-            let numbers = if purpose == Purpose::Reset { &ANY_NUMBERS } else { numbers };
+            let numbers = match purpose {
+                Purpose::Check | Purpose::Peek => numbers,
+                Purpose::Ban(ban) if ban != index => continue,
+                // A counter may be left from other numbers, so these pay them no heed.
+                Purpose::Reset | Purpose::Ban(_) => &ANY_NUMBERS,
+            };
             let Some([number, capacity, mut cost]) = amounts(definition, limit, numbers, options)?
             else {
                 continue;
@@ -95,39 +102,29 @@ impl Engine {
             let Some(values) = self.values(&limit.fields, context).map_err(missing)? else {
                 continue;
             };
-            let mut member = Member::default();
-            if limit.kind == Kind::Concurrent {
-                (cost, member) = (1, *call_id.get_or_insert_with(new_call_id));
-            } else if let Some(field) = &limit.member {
-                cost = cost.min(1);
-                match self.values(std::slice::from_ref(field), context) {
-                    Ok(Some(value)) => member = value.member(),
-                    Ok(None) if purpose != Purpose::Reset => continue,
-                    Err(field) if purpose == Purpose::Check => return Err(missing(field)),
-                    // A peek without the value answers for one that has not been seen.
-                    _ => {}
+            let mut detail = Detail::None;
+            match (limit.kind, &limit.member) {
+                (Kind::Concurrent, _) => {
+                    (cost, detail) = (1, Detail::Member(*call_id.get_or_insert_with(new_call_id)));
                 }
+                (Kind::Calendar, _) => detail = Detail::Calendar(calendar(call, index)?),
+                (Kind::Ban, _) => cost = 0,
+                (_, Some(field)) => {
+                    cost = cost.min(1);
+                    detail =
+                        Detail::Member(match self.values(std::slice::from_ref(field), context) {
+                            Ok(Some(value)) => value.member(),
+                            Ok(None) if purpose != Purpose::Reset => continue,
+                            Err(field) if purpose == Purpose::Check => return Err(missing(field)),
+                            // A peek without the value answers for one that has not been seen.
+                            _ => Member::default(),
+                        });
+                }
+                (_, None) => {}
             }
-            let item = |cost| Item {
-                limit: index,
-                key: Key { limit: limit.digest, values },
-                charge: Charge {
-                    kind: limit.kind,
-                    window: limit.window,
-                    number,
-                    capacity,
-                    cost,
-                    member,
-                },
-                balance: Balance::default(),
-            };
-            if cost > capacity || capacity == 0 {
-                plan.impossible.push(item(cost));
-            }
-            // A peek still reads how much is used of a limit that the cost is above.
-            if capacity > 0 {
-                plan.items.push(item(cost.min(capacity)));
-            }
+            let (kind, window) = (limit.kind, limit.window);
+            let charge = Charge { kind, window, number, capacity, cost, detail };
+            plan.add(index, Key { limit: limit.digest, values }, charge);
         }
         Ok(())
     }
@@ -161,35 +158,60 @@ impl Engine {
         self.store.check(plan)
     }
 
-    /// Step 3: sleeps and asks again, until the call is admitted or cannot be by its deadline.
+    /// Steps 2 and 3 for a call that may wait, and so must not pass those that are waiting already.
+    #[inline(never)]
+    fn decide_in_turn(self: &Arc<Self>, plan: &mut Plan<'_>) -> PendingDecision {
+        let (ticket, starts_bans) = (self.waiters.ticket(), std::mem::take(&mut plan.starts_bans));
+        let is_behind = self.waiters.any_on(&plan.items);
+        let answer = match if is_behind { self.store.peek(plan) } else { self.ask_store(plan) } {
+            Answer::Now(outcome) if !is_behind && (outcome.is_err() || plan.fits()) => {
+                return PendingDecision::ready(self.report(plan, outcome));
+            }
+            answer => answer.into_future(plan),
+        };
+        let (engine, deadline) = (Arc::clone(self), self.clock.now() + plan.options.wait);
+        PendingDecision::later(async move {
+            let (mut plan, mut outcome) = answer.await;
+            if outcome.is_ok() && (is_behind || !plan.fits()) {
+                let waiter = Waiter::new(&engine.waiters, &engine.clock, ticket, deadline);
+                (plan, outcome) = Box::pin(engine.wait(plan, waiter)).await;
+            }
+            if starts_bans && outcome.is_ok() && plan.degraded.is_none() {
+                Box::pin(engine.start_bans(&mut plan)).await;
+            }
+            engine.report(&mut plan, outcome)
+        })
+    }
+
+    /// Step 3: asks again at each of its turns, until the call is admitted or cannot be in time.
     async fn wait(
         &self,
         mut plan: Box<Plan<'static>>,
-        deadline: Micros,
+        mut waiter: Waiter<'_>,
     ) -> (Box<Plan<'static>>, Outcome) {
         let mut outcome = Ok(());
-        let Some(_waiter) = self.waiters.join() else { return (plan, outcome) };
-        let mut poll = FIRST_POLL;
-        while should_wait(&plan, &outcome) {
-            let now = self.clock.now();
-            let timed = plan.items.iter().filter(|item| !item.is_slot());
-            let known_wait = timed.map(|item| item.balance.wait).max().unwrap_or(0);
-            if now + known_wait.max(1) > deadline {
-                break;
-            }
-            let full = plan.slots().find(|item| !item.fits() && known_wait == 0);
-            if let Some(key) = full.map(|item| item.key) {
-                let sleep = self.clock.sleep_until(deadline.min(now + poll));
-                self.waiters.until_slot_freed(&key, sleep).await;
-                poll = SLOWEST_POLL.min(2 * poll);
-            } else {
-                self.clock.sleep_until(now + known_wait).await;
-            }
+        while outcome.is_ok() && waiter.turn(&mut plan.items).await {
             // The next try has a new id, since the release of the last one's slots may come late.
             plan.start_over(new_call_id());
             (plan, outcome) = self.ask_store(&mut plan).into_future(&mut plan).await;
+            if outcome.is_ok() && plan.fits() {
+                waiter.admitted(&plan.items);
+                break;
+            }
         }
         (plan, outcome)
+    }
+
+    /// Starts the bans that a call's denial calls for, now that it has given up waiting.
+    async fn start_bans(&self, plan: &mut Plan<'_>) {
+        let mut due = plan.sibling();
+        due.items = plan.items.iter().filter(|item| plan.calls_for(item)).copied().collect();
+        if !due.items.is_empty()
+            && let (bans, Ok(())) = self.store.ban(&mut due, None).into_future(&mut due).await
+        {
+            drop(due);
+            plan.take_balances(&bans);
+        }
     }
 
     /// Step 4: tells the metrics, the log and the request, and gives the caller its result.
@@ -229,14 +251,11 @@ pub(super) fn refuse(
     if options.shadow {
         return Ok(Permit::EMPTY);
     }
+    if options.internal {
+        error.set_internal();
+    }
     DecisionLog::refused(options, &error);
     Err(error)
-}
-
-#[inline(always)]
-fn should_wait(plan: &Plan<'_>, outcome: &Outcome) -> bool {
-    let may_wait = plan.options.wait > 0 && !plan.options.shadow;
-    may_wait && outcome.is_ok() && !plan.fits() && plan.impossible.is_empty()
 }
 
 const ANY_NUMBERS: Numbers = Numbers::new(Number::new(1)).cost(Number::new(0));
@@ -262,6 +281,17 @@ fn amounts(
     Ok(Some([number, if number == 0 { 0 } else { burst }, cost]))
 }
 
+/// Returns the calendar of the limit with this index.
+#[inline(never)]
+fn calendar(call: &Call<'_>, index: usize) -> Result<Calendar, Error> {
+    let (earlier, limit) = (&call.definition.limits[..index], &call.definition.limits[index]);
+    let options =
+        &call.calendars[earlier.iter().filter(|limit| limit.kind == Kind::Calendar).count()];
+    Calendar::new(limit.window, &options.zone, options.anchor).map_err(|problem| {
+        Error::new(call.definition, Reason::Invalid(format!("`{}` {problem}", limit.id)))
+    })
+}
+
 #[cold]
 fn out_of_range(
     definition: &Arc<Definition>,
@@ -280,5 +310,5 @@ fn out_of_range(
 fn new_call_id() -> Member {
     static PROCESS: LazyLock<u64> = LazyLock::new(crate::random::random);
     static NEXT: AtomicU64 = AtomicU64::new(0);
-    u128::from(*PROCESS) << 64 | u128::from(NEXT.fetch_add(1, Relaxed))
+    (u128::from(*PROCESS) << 64 | u128::from(NEXT.fetch_add(1, Relaxed))).to_be_bytes()
 }

@@ -50,7 +50,7 @@ struct Refusal {
 #[derive(Clone, Debug)]
 pub(crate) struct LoggedLimit {
     pub(crate) status: LimitStatus,
-    /// Whether it counts errors. What remains of it would tell a guesser how many guesses are safe.
+    /// Whether it is internal, or counts errors and so would tell a guesser how many guesses are safe.
     #[cfg_attr(not(feature = "_web"), expect(dead_code, reason = "only headers show limits"))]
     pub(crate) is_secret: bool,
     /// When the status's waits began, if the log is dated.
@@ -71,7 +71,7 @@ impl DecisionLog {
         Self::update(&plan.options, |record, is_secret| {
             record.refusals.retain(|refusal| !refusal.is_passed);
             let now = record.now();
-            for item in &plan.items {
+            for item in plan.shown() {
                 record.note(LimitStatus::new(&plan.definition, item), is_secret, now);
             }
         });
@@ -79,7 +79,7 @@ impl DecisionLog {
 
     pub(super) fn settled(plan: &Plan<'_>) {
         Self::update(&plan.options, |record, is_secret| {
-            for item in &plan.items {
+            for item in plan.shown() {
                 let mut status = LimitStatus::new(&plan.definition, item);
                 let mut decided_at = record.now();
                 // A settlement changes what is used, and not when it comes back.
@@ -103,8 +103,9 @@ impl DecisionLog {
     #[inline]
     fn update(options: &CallOptions, change: impl Fn(&mut Record, bool)) {
         let _ = LOG.try_with(|log| {
+            let is_secret = options.internal || options.count == Some(Count::Errors);
             for log in std::iter::successors(Some(log), |log| log.0.outer.as_ref()) {
-                change(&mut log.0.record.lock(), options.count == Some(Count::Errors));
+                change(&mut log.0.record.lock(), is_secret);
             }
         });
     }
@@ -170,8 +171,7 @@ fn most_serious(refusals: &[Refusal], is_wanted: impl Fn(&Error) -> bool) -> Opt
 
 /// Orders refusals: a failed store, then denials by their wait, then the application's mistakes.
 fn seriousness(error: &Error) -> impl Ord + use<> {
-    let is_mistake = !error.is_limited() && !error.is_unavailable();
-    (is_mistake, error.tightest().map(LimitStatus::delay))
+    (error.is_mistake(), error.tightest().map(LimitStatus::delay))
 }
 
 impl Record {

@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::decision::Purpose;
 use super::engine::{Engine, Mode};
 use super::permit::Permit;
 use crate::error::{Error, Reason};
-use crate::policy::{Call, CallOptions};
+use crate::grammar::{Kind, MAX_MILLIS};
+use crate::policy::Call;
 use crate::store::{Answer, Plan, Store};
+use crate::time::{MILLISECOND, micros};
 use crate::{Health, LimitStatus, Policy, RateContext, Usage};
 
 /// Keeps the counters, and decides calls against them.
@@ -54,8 +57,7 @@ impl Limiter {
     pub async fn check(&self, policy: &Policy, context: &RateContext) -> Result<Permit, Error> {
         let Some(engine) = &self.engine else { return Ok(Permit::EMPTY) };
         let call = policy.call();
-        let options = CallOptions { direct: true, ..call.options };
-        engine.run(&Call { options, ..call }, context).await
+        engine.run(&Call { options: call.options.direct(), ..call }, context).await
     }
 
     /// Reads where the caller stands with each limit, exhausted or not, and charges nothing.
@@ -71,11 +73,61 @@ impl Limiter {
 
     /// Clears the counters that a call with this context would be charged to, shared ones too.
     ///
+    /// It also lifts the caller's bans, and forgets their steps.
+    ///
     /// # Errors
     ///
     /// If a field is missing, or the store does not answer, whatever the failure mode.
     pub async fn reset(&self, policy: &Policy, context: &RateContext) -> Result<(), Error> {
         self.ask(policy, context, Purpose::Reset, |store, plan| store.reset(plan)).await.map(drop)
+    }
+
+    /// Starts the policy's ban with this `id` for the caller, unless it is in force for longer already.
+    ///
+    /// `context` needs only the ban's own fields. A ban by hand takes no step, and one of no length
+    /// does nothing.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use ratelimit_core::{Limiter, RateContext, policy};
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), ratelimit_core::Error> {
+    /// let vendor = policy!(name = "vendor", global = sliding(50, "1s"), global = ban(), internal);
+    /// let (limiter, anyone) = (Limiter::memory(), RateContext::new());
+    ///
+    /// limiter.ban(&vendor, "global:ban", &anyone, Duration::from_secs(30)).await?;
+    /// assert!(limiter.check(&vendor, &anyone).await.is_err());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the policy has no such ban, a field is missing, or the duration is above 366 days. Also if
+    /// the store does not answer, whatever the failure mode. This process then keeps the ban to itself.
+    pub async fn ban(
+        &self,
+        policy: &Policy,
+        id: &str,
+        context: &RateContext,
+        duration: Duration,
+    ) -> Result<(), Error> {
+        let (definition, length) = (policy.call().definition, micros(duration));
+        let invalid = |problem| Error::new(definition, Reason::Invalid(problem));
+        if self.engine.is_none() {
+            return Ok(());
+        }
+        let index = definition.find(id).map_err(invalid)?;
+        if definition.limits[index].kind != Kind::Ban {
+            return Err(invalid(format!("`{id}` is not a ban: give the id of a `ban(..)` limit")));
+        }
+        if length > MAX_MILLIS * MILLISECOND {
+            return Err(invalid(format!("a ban of {duration:?} is too long: use at most 366d")));
+        }
+        if length > 0 {
+            let ban = |store: &dyn Store, plan: &mut Plan<'_>| store.ban(plan, Some(length));
+            self.ask(policy, context, Purpose::Ban(index), ban).await?;
+        }
+        Ok(())
     }
 
     /// Waits until Redis has every settlement and every release of a slot so far. Call it at shutdown,
@@ -128,7 +180,7 @@ impl Limiter {
         policy: &Policy,
         context: &RateContext,
         purpose: Purpose,
-        method: fn(&dyn Store, &mut Plan<'_>) -> Answer,
+        method: impl FnOnce(&dyn Store, &mut Plan<'_>) -> Answer,
     ) -> Result<Box<Plan<'static>>, Error> {
         let call = policy.call();
         let failure_mode = self.engine.as_ref().map(|engine| engine.failure_mode);
@@ -139,7 +191,7 @@ impl Limiter {
             failure_mode.unwrap_or_default(),
         );
         let Some(engine) = &self.engine else { return Ok(plan.take()) };
-        engine.plan(plan, &call, purpose)?;
+        engine.plan(plan, &call, context, purpose)?;
         if plan.items.is_empty() {
             return Ok(plan.take());
         }

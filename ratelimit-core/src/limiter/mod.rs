@@ -1,15 +1,19 @@
 //! Decides calls. Start with `decision.rs`, which has the whole way of one.
 
+mod admitted;
 mod builder;
 mod current;
 mod decision;
 mod decision_log;
 mod engine;
 mod environment;
+mod extension;
+mod ledger;
 #[expect(clippy::module_inception, reason = "the file is named for the type that it holds")]
 mod limiter;
 mod pending;
 mod permit;
+mod queues;
 #[cfg(feature = "redis")]
 mod redis_options;
 mod task_locals;
@@ -17,10 +21,10 @@ mod waiters;
 
 pub use self::builder::LimiterBuilder;
 pub use self::current::{decide, for_context};
+pub(crate) use self::ledger::Ending;
 pub use self::limiter::Limiter;
 #[cfg(feature = "_web")]
 pub(crate) use self::pending::PendingDecision;
-pub(crate) use self::permit::Ending;
 pub use self::permit::Permit;
 pub use self::task_locals::{InContext, InCurrentContext, spawn};
 #[cfg(any(feature = "_web", feature = "graphql"))]

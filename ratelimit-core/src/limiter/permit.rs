@@ -5,21 +5,21 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
+use parking_lot::Mutex;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use super::decision_log::DecisionLog;
+use super::admitted::AdmittedCall;
 use super::engine::Engine;
-use crate::grammar::MAX_NUMBER;
+use super::ledger::Ending;
 use crate::policy::Number;
-use crate::store::{Confirmation, Item, Plan};
-use crate::{Count, Error, Integer, LimitStatus, background, telemetry};
+use crate::store::{Confirmation, Plan};
+use crate::{Error, Integer, LimitStatus, background};
 
-/// Proof that a call was admitted and charged, from [`Limiter::check`](crate::Limiter::check).
+/// Proof that a call was admitted and charged, from [`Limiter::check`](crate::Limiter::check) or the
+/// attribute's `permit`.
 ///
 /// It holds the slots of any `concurrent` limits until it is settled or dropped. Dropping it keeps
-/// the charge.
+/// the charge, or settles what has been [recorded](Self::record).
 ///
 /// ```
 /// # use ratelimit_core::{Limiter, RateContext, policy};
@@ -36,36 +36,24 @@ use crate::{Count, Error, Integer, LimitStatus, background, telemetry};
 /// ```
 pub struct Permit {
     /// This is `None` where there is nothing left to do or to tell, which spares most calls an allocation.
-    call: Option<Box<Call>>,
+    pub(super) call: Option<Box<Call>>,
 }
 
-enum Call {
-    Admitted(AdmittedCall),
+pub(super) enum Call {
+    Admitted(Mutex<AdmittedCall>),
     /// A call to a shadow policy, which has gone on while its decision is made in the background.
     Undecided {
-        decision: JoinHandle<Result<Permit, Error>>,
-        runtime: &'static Handle,
+        orders: UnboundedSender<Order>,
         #[cfg_attr(not(feature = "_web"), expect(dead_code, reason = "only route layers ask"))]
         has_slots: bool,
     },
 }
 
-struct AdmittedCall {
-    engine: Arc<Engine>,
-    plan: Box<Plan<'static>>,
-    is_closed: bool,
-}
-
-/// How a call ended.
-#[derive(Clone, Copy)]
-pub(crate) enum Ending {
-    /// The charge stands.
-    Unknown,
-    /// The charge stands if the policy's `count` counts a call that ended so.
-    Outcome {
-        is_success: bool,
-    },
-    TrueCost(Number),
+/// What is to be done with an undecided call's permit, once it has one.
+pub(super) enum Order {
+    Record(Box<str>, Number),
+    Extend(Vec<(Box<str>, Number)>),
+    Close(Ending),
 }
 
 impl Permit {
@@ -74,9 +62,8 @@ impl Permit {
     #[inline]
     pub(super) fn new(engine: &Arc<Engine>, plan: &mut Plan<'_>) -> Self {
         let is_needed = plan.may_adjust();
-        let call =
-            || AdmittedCall { engine: Arc::clone(engine), plan: plan.take(), is_closed: false };
-        Self { call: is_needed.then(call).map(|call| Box::new(Call::Admitted(call))) }
+        let call = || Box::new(Call::Admitted(AdmittedCall::new(engine, plan).into()));
+        Self { call: is_needed.then(call) }
     }
 
     /// Awaits a shadow policy's decision for at most `wait`, and then leaves it to the background.
@@ -89,8 +76,18 @@ impl Permit {
         if let Ok(decided) = background::timeout(runtime, wait, &mut decision).await {
             return decided;
         }
-        let call = Call::Undecided { decision: runtime.spawn(decision), runtime, has_slots };
-        Ok(Self { call: Some(Box::new(call)) })
+        let (orders, mut received) = unbounded_channel();
+        runtime.spawn(async move {
+            let Ok(permit) = decision.await else { return };
+            while let Some(order) = received.recv().await {
+                match order {
+                    Order::Record(id, cost) => permit.record_number(&id, cost),
+                    Order::Extend(amounts) => drop(permit.extend_by(amounts).await),
+                    Order::Close(ending) => return drop(permit.close(ending)),
+                }
+            }
+        });
+        Ok(Self { call: Some(Box::new(Call::Undecided { orders, has_slots })) })
     }
 
     /// Drops the permit, in a way that is sure to be inlined.
@@ -104,19 +101,52 @@ impl Permit {
     /// Whether the call was let through without the store's answer, or with a limit skipped.
     #[must_use]
     pub fn is_degraded(&self) -> bool {
-        self.admitted().is_some_and(|call| call.plan.degraded.is_some())
+        self.admitted().is_some_and(|call| call.lock().plan.degraded.is_some())
     }
 
-    /// Where the caller stood with each limit once this call was charged.
+    /// Where the caller stood with each limit once this call was last charged.
     #[must_use]
     pub fn limits(&self) -> Vec<LimitStatus> {
-        self.admitted().map_or_else(Vec::new, |call| LimitStatus::all_of(&call.plan))
+        self.admitted().map_or_else(Vec::new, |call| LimitStatus::all_of(&call.lock().plan))
+    }
+
+    /// Sets the true cost so far of the limit with this `id`, in total. It does no I/O.
+    ///
+    /// The last figure is settled when the permit is dropped, so a stream whose client goes away pays
+    /// for what it got. An id that the policy lacks, or a cost out of range, is logged as an error.
+    ///
+    /// ```
+    /// # use ratelimit_core::{Limiter, RateContext, policy};
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), ratelimit_core::Error> {
+    /// let chat = policy!(name = "chat", per_user = sliding(1_000, "1m", name = "tokens", cost = 400));
+    /// let (limiter, ada) = (Limiter::memory(), RateContext::new().user("ada"));
+    ///
+    /// let permit = limiter.check(&chat, &ada).await?;
+    /// permit.record("tokens", 150);
+    /// drop(permit);
+    ///
+    /// assert_eq!(limiter.peek(&chat, &ada).await?.remaining(), Some(850));
+    /// # Ok(()) }
+    /// ```
+    pub fn record(&self, id: &str, cost: impl Integer) {
+        self.record_number(id, cost.to_number());
+    }
+
+    fn record_number(&self, id: &str, cost: Number) {
+        match self.call.as_deref() {
+            None => {}
+            Some(Call::Admitted(call)) => call.lock().record(id, cost),
+            Some(Call::Undecided { orders, .. }) => {
+                drop(orders.send(Order::Record(id.into(), cost)))
+            }
+        }
     }
 
     /// Replaces the charge with the true cost, and frees any slots.
     ///
     /// It never denies: overspend delays later calls. Where any limit has a cost of its own, only
-    /// those are adjusted. A cost below 0 or above 10^12 is logged as an error, and the charge stands.
+    /// those are adjusted, whatever was recorded for them. A cost below 0 or above 10^12 is logged as an error, and the charge stands.
     ///
     /// The change is sent at once. Await the future to know that the store has it. If Redis is
     /// failing, the future ends all the same, and the change is applied once Redis is back.
@@ -143,13 +173,14 @@ impl Permit {
     pub(crate) fn has_slots(&self) -> Option<bool> {
         match self.call.as_deref()? {
             Call::Admitted(call) => {
-                (!call.plan.items.is_empty()).then(|| call.plan.slots().next().is_some())
+                let plan = &call.lock().plan;
+                (!plan.items.is_empty()).then(|| plan.slots().next().is_some())
             }
             Call::Undecided { has_slots, .. } => Some(*has_slots),
         }
     }
 
-    fn admitted(&self) -> Option<&AdmittedCall> {
+    pub(super) fn admitted(&self) -> Option<&Mutex<AdmittedCall>> {
         match self.call.as_deref()? {
             Call::Admitted(call) => Some(call),
             Call::Undecided { .. } => None,
@@ -160,72 +191,12 @@ impl Permit {
 impl Call {
     fn close(self, ending: Ending) -> Confirmation {
         match self {
-            Self::Admitted(mut call) => call.close(ending),
-            Self::Undecided { decision, runtime, .. } => {
-                runtime.spawn(async move {
-                    if let Ok(Ok(permit)) = decision.await {
-                        permit.close(ending);
-                    }
-                });
+            Self::Admitted(call) => call.into_inner().close(ending),
+            Self::Undecided { orders, .. } => {
+                drop(orders.send(Order::Close(ending)));
                 Confirmation::default()
             }
         }
-    }
-}
-
-impl AdmittedCall {
-    /// Frees the slots, and settles to the true cost if there is one. Only the first time counts.
-    fn close(&mut self, ending: Ending) -> Confirmation {
-        let Self { engine, plan, is_closed } = self;
-        let true_cost = match ending {
-            Ending::Unknown => None,
-            Ending::Outcome { is_success } => {
-                let uncounted = if is_success { Count::Errors } else { Count::Successes };
-                (plan.options.count == Some(uncounted)).then_some(Number::new(0))
-            }
-            Ending::TrueCost(cost) => Some(cost),
-        };
-        let checked = true_cost.and_then(|cost| cost.up_to(MAX_NUMBER));
-        if checked.is_none() && true_cost.is_some() {
-            telemetry::invalid_settlement(&plan.definition);
-        }
-        let final_cost = |item: &Item| {
-            let is_settled = plan.own_costs == 0 || plan.own_costs >> item.limit & 1 == 1;
-            match checked.filter(|_| is_settled) {
-                _ if item.is_slot() => 0,
-                Some(cost) if item.charge.kind.has_members() => cost.min(1),
-                cost => cost.unwrap_or(item.charge.cost),
-            }
-        };
-        let costs: SmallVec<[u64; 4]> = plan.items.iter().map(final_cost).collect();
-        let is_unchanged = plan.items.iter().map(|item| &item.charge.cost).eq(&costs);
-        if std::mem::replace(is_closed, true) {
-            return Confirmation::default();
-        }
-        let confirmation =
-            if is_unchanged { Confirmation::default() } else { engine.store.adjust(plan, &costs) };
-        plan.slots().for_each(|item| engine.waiters.slot_freed(&item.key));
-
-        // A shadow policy holds no call up, and shows in no header.
-        if plan.options.shadow {
-            return Confirmation::default();
-        }
-        if checked.is_some() {
-            for (Item { charge, balance, .. }, cost) in plan.items.iter_mut().zip(costs) {
-                if !charge.kind.has_members() {
-                    balance.used = (balance.used + cost).saturating_sub(charge.cost);
-                }
-            }
-            DecisionLog::settled(plan);
-        }
-        confirmation
-    }
-}
-
-impl Drop for AdmittedCall {
-    #[inline(never)]
-    fn drop(&mut self) {
-        self.close(Ending::Unknown);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::context::Field;
 use crate::env::keyword;
-use crate::grammar::{Counts, Kind, check_field, parse_millis};
+use crate::grammar::{Counts, Kind, check_field};
 use crate::policy::LimitDefinition;
 use crate::time::MILLISECOND;
 
@@ -36,10 +36,11 @@ fn limit(text: &str) -> Result<LimitDefinition, String> {
         (_, None) => "",
     };
     let window = match (kind.counts(), window) {
-        (Counts::RunningCalls, None) => 0,
+        (Counts::RunningCalls | Counts::Nothing, None) => 0,
         (Counts::RunningCalls, Some(_)) => return Err("a concurrent limit has no window".into()),
+        (Counts::Nothing, Some(_)) => return Err("a ban's steps are no part of its id".into()),
         (_, None) => return Err("add the window, as in \"project:sliding:5m\"".into()),
-        (_, Some(window)) => parse_millis(window)? * MILLISECOND,
+        (_, Some(window)) => kind.parse_window(window)? * MILLISECOND,
     };
     let fields = if fields.eq_ignore_ascii_case("global") {
         Vec::new()

@@ -76,6 +76,11 @@ impl PolicyBuilder {
         Self { options: self.options.shadow(), ..self }
     }
 
+    /// Makes the limits ours or a vendor's: they show in no header, and a refusal is a 503.
+    pub fn internal(self) -> Self {
+        Self { options: self.options.internal(), ..self }
+    }
+
     /// Overrides the limiter's setting for this policy.
     pub fn on_store_failure(self, mode: OnStoreFailure) -> Self {
         Self { options: self.options.on_store_failure(mode), ..self }
@@ -90,7 +95,7 @@ impl PolicyBuilder {
     ///
     /// # Errors
     ///
-    /// If a name, window or number is invalid, there are no limits or more than 16, two limits
+    /// If a name, window, number, zone or step is invalid, there are no limits or more than 16, two limits
     /// have one id, or a limit does not name the field of `partition_by`.
     pub fn build(self) -> Result<Policy, ConfigError> {
         let definitions = self
@@ -103,7 +108,8 @@ impl PolicyBuilder {
             definitions.into(),
             self.partition.as_deref().map(Field::new),
         );
-        Ok(Policy::from_builder(definition, &numbers, self.options))
+        let calendars = self.limits.into_iter().filter_map(|(_, limit)| limit.calendar).collect();
+        Ok(Policy::from_builder(definition, &numbers, calendars, self.options))
     }
 
     fn definitions(&self) -> Result<Vec<LimitDefinition>, String> {

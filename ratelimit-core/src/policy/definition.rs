@@ -4,6 +4,7 @@ use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 
+use super::calendar_options::CalendarOptions;
 use super::collision;
 use super::name::Name;
 use super::number::Numbers;
@@ -23,6 +24,8 @@ pub struct Definition {
     pub(crate) limits: Box<[LimitDefinition]>,
     /// Whether any limit is `concurrent`.
     pub(crate) has_slots: bool,
+    /// Whether a denial can start any ban.
+    pub(crate) has_steps: bool,
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     pub(crate) partition: Option<Field>,
     /// What telemetry keeps for this policy. It is here so that a call finds it without a lookup.
@@ -38,11 +41,12 @@ impl Definition {
     ) -> Self {
         let partition_name = partition.as_ref().map_or("", Field::name);
         for limit in &mut limits {
-            limit.digest =
-                PackedValue::digest([name, "/", partition_name, "/", &limit.id]).words()[0];
+            let parts = [name, "/", partition_name, "/", &limit.shape, "/", &limit.id];
+            limit.digest = PackedValue::digest(parts).words()[0];
         }
         Self {
             has_slots: limits.iter().any(|limit| limit.kind == Kind::Concurrent),
+            has_steps: limits.iter().any(|limit| limit.steps.is_some()),
             name: name.into(),
             is_named,
             limits,
@@ -50,22 +54,34 @@ impl Definition {
             telemetry: AssertUnwindSafe::default(),
         }
     }
+
+    /// Returns the index of the limit with this id, or says which ids there are.
+    pub(crate) fn find(&self, id: &str) -> Result<usize, String> {
+        self.limits.iter().position(|limit| *limit.id == *id).ok_or_else(|| {
+            let ids: Vec<_> = self.limits.iter().map(|limit| &*limit.id).collect();
+            format!("it has no limit with the id {id:?}: use one of `{}`", ids.join("`, `"))
+        })
+    }
 }
 
 /// A limit without its numbers.
 #[derive(Clone, Debug)]
 pub(crate) struct LimitDefinition {
-    /// The id that errors and headers show, such as `account+ip:sliding:5m`.
+    /// The id that errors and headers show: its name, or else its shape.
     pub(crate) id: Box<str>,
-    /// A digest of the policy's name, its partition and this id, which counters in memory go by.
+    /// Its fields, algorithm and window, such as `account+ip:sliding:5m`.
+    pub(crate) shape: Box<str>,
+    /// A digest of the policy's name, its partition and the two above, which counters in memory go by.
     pub(crate) digest: u64,
     /// The fields in order of name. A global limit has none.
     pub(crate) fields: Box<[Field]>,
     pub(crate) kind: Kind,
-    /// This is 0 for `concurrent`.
+    /// This is 0 for `concurrent` and `ban`.
     pub(crate) window: Micros,
     /// The field whose values a `distinct` limit counts.
     pub(crate) member: Option<Field>,
+    /// How long a ban lasts at each step, if it has any. They are no part of a counter's identity.
+    pub(crate) steps: Option<Arc<[Micros]>>,
 }
 
 impl LimitDefinition {
@@ -85,21 +101,55 @@ impl LimitDefinition {
             id.extend(["(", member, ")"]);
         }
         if kind.has_window() {
-            id.extend([":", &time::spell(window)]);
+            id.push(':');
+            time::spell_window(&mut id, kind, window);
         }
         Self {
+            shape: id.as_str().into(),
             id: id.into(),
             digest: 0,
             fields: names.into_iter().map(Field::new).collect(),
             kind,
             window,
             member: (!member.is_empty()).then(|| Field::new(member)),
+            steps: None,
         }
+    }
+
+    /// Gives it this name, unless that is empty.
+    pub(crate) fn named(self, name: &str) -> Self {
+        if name.is_empty() { self } else { Self { id: name.into(), ..self } }
+    }
+
+    pub(crate) fn with_steps(self, steps: impl IntoIterator<Item = Micros>) -> Self {
+        Self {
+            steps: Some(steps.into_iter().collect::<Arc<_>>()).filter(|s| !s.is_empty()),
+            ..self
+        }
+    }
+
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    pub(crate) fn name(&self) -> Option<&str> {
+        (self.id != self.shape).then_some(&self.id)
+    }
+
+    /// Returns whether a denial by this limit starts `ban`, if that has steps.
+    pub(crate) fn starts(&self, ban: &Self) -> bool {
+        self.kind.has_window() && ban.fields.iter().all(|field| self.fields.contains(field))
     }
 }
 
-/// A limit's fields, algorithm, window in milliseconds, and the field that `distinct` counts.
-type StaticLimit = (&'static [&'static str], Kind, u64, &'static str);
+/// A limit as the macros write it. What it lacks is empty or 0.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct StaticLimit {
+    pub fields: &'static [&'static str],
+    pub kind: Kind,
+    pub window_millis: u64,
+    pub member: &'static str,
+    pub name: &'static str,
+    pub steps_millis: &'static [u64],
+}
 
 /// A definition as the macros write it into a `static`. The real one is built on first use.
 #[doc(hidden)]
@@ -140,8 +190,11 @@ impl StaticDefinition {
 
     #[cold]
     fn build(&self, owner: &'static str) -> Built {
-        let limit = |&(fields, kind, millis, member): &StaticLimit| {
-            LimitDefinition::new(fields, kind, millis * MILLISECOND, member)
+        let limit = |limit: &StaticLimit| {
+            let window = limit.window_millis * MILLISECOND;
+            LimitDefinition::new(limit.fields, limit.kind, window, limit.member)
+                .named(limit.name)
+                .with_steps(limit.steps_millis.iter().map(|millis| millis * MILLISECOND))
         };
         let name = self.name.resolve(owner);
         collision::report(&name, &self.name, owner);
@@ -162,6 +215,8 @@ pub struct Call<'a> {
     pub(crate) definition: &'a Arc<Definition>,
     /// There is one of these for each limit of the definition.
     pub(crate) numbers: &'a [Numbers],
+    /// There is one of these for each `calendar` limit.
+    pub(crate) calendars: &'a [CalendarOptions<'a>],
     pub(crate) options: CallOptions,
 }
 
@@ -171,8 +226,9 @@ impl<'a> Call<'a> {
     pub fn new(
         definition: &'a Arc<Definition>,
         numbers: &'a [Numbers],
+        calendars: &'a [CalendarOptions<'a>],
         options: CallOptions,
     ) -> Self {
-        Self { definition, numbers, options }
+        Self { definition, numbers, calendars, options }
     }
 }

@@ -1,6 +1,7 @@
 //! What is limited, and by how much.
 
 mod builder;
+mod calendar_options;
 mod collision;
 mod definition;
 mod limit;
@@ -11,9 +12,12 @@ mod options;
 mod policy;
 
 pub use self::builder::PolicyBuilder;
-pub use self::definition::{Call, StaticDefinition};
+pub use self::calendar_options::CalendarOptions;
+pub use self::definition::{Call, StaticDefinition, StaticLimit};
 pub(crate) use self::definition::{Definition, LimitDefinition};
 pub use self::limit::Limit;
+#[cfg(feature = "calendar")]
+pub use self::limit::Period;
 pub use self::name::Name;
 pub use self::number::{Allowance, Integer, Number, Numbers};
 pub use self::options::{CallOptions, Count, OnStoreFailure};

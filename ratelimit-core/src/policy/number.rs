@@ -1,5 +1,7 @@
 //! The numbers of a limit, which may differ from call to call.
 
+use std::num::NonZero;
+
 use crate::grammar::MAX_NUMBER;
 
 /// A number from 0 to 10^12, or one of three marks.
@@ -70,14 +72,14 @@ impl Numbers {
     }
 }
 
-/// Any primitive integer, as a cost. It must be from 0 to 10^12.
+/// Any primitive integer or `NonZero` one, as a cost. It must be from 0 to 10^12.
 #[diagnostic::on_unimplemented(
     message = "a cost must be an integer, not `{Self}`",
     label = "expected an integer"
 )]
 pub trait Integer: Copy + sealed::ToNumber {}
 
-/// Any primitive integer, or an `Option` of one where `None` is unlimited, as a limit's number.
+/// Any [`Integer`], or an `Option` of one where `None` is unlimited, as a limit's number.
 #[diagnostic::on_unimplemented(
     message = "a limit must be an integer or an `Option` of one, not `{Self}`",
     label = "expected an integer"
@@ -98,6 +100,15 @@ macro_rules! integers {
             #[inline]
             fn to_number(self) -> Number {
                 i128::try_from(self).map_or(Number::TOO_LARGE, Number::new)
+            }
+        }
+
+        impl Integer for NonZero<$type> {}
+        impl Allowance for NonZero<$type> {}
+        impl sealed::ToNumber for NonZero<$type> {
+            #[inline]
+            fn to_number(self) -> Number {
+                self.get().to_number()
             }
         }
     )+};

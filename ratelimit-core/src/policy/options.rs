@@ -54,6 +54,8 @@ pub struct CallOptions {
     pub(crate) count: Option<Count>,
     pub(crate) on_store_failure: Option<OnStoreFailure>,
     pub(crate) shadow: bool,
+    /// Whether the limits are ours or a vendor's, and so no concern of the client's.
+    pub(crate) internal: bool,
     /// Whether the call is known to be settled afterwards, and so may be refunded.
     pub(crate) settled: bool,
     /// Whether the caller gets the permit, and may settle it or read its limits.
@@ -70,6 +72,7 @@ impl CallOptions {
             count: None,
             on_store_failure: None,
             shadow: false,
+            internal: false,
             settled: false,
             direct: false,
         }
@@ -103,5 +106,15 @@ impl CallOptions {
     #[inline]
     pub const fn settled(self) -> Self {
         Self { settled: true, ..self }
+    }
+
+    #[inline]
+    pub const fn internal(self) -> Self {
+        Self { internal: true, ..self }
+    }
+
+    #[inline]
+    pub const fn direct(self) -> Self {
+        Self { direct: true, ..self }
     }
 }

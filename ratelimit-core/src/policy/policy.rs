@@ -1,8 +1,10 @@
 //! A policy as a value.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use super::calendar_options::CalendarOptions;
 use super::definition::{Call, Definition, StaticDefinition};
 use super::number::{Integer, Number, Numbers};
 use super::options::CallOptions;
@@ -26,6 +28,7 @@ pub struct Policy {
     source: Source,
     /// These are inline, so that a policy with computed numbers needs no allocation.
     numbers: [Numbers; MAX_LIMITS],
+    calendars: Cow<'static, [CalendarOptions<'static>]>,
     options: CallOptions,
 }
 
@@ -57,17 +60,20 @@ impl Policy {
     pub(crate) const fn from_macro(
         definition: &'static StaticDefinition,
         numbers: &[Numbers],
+        calendars: Cow<'static, [CalendarOptions<'static>]>,
         options: CallOptions,
     ) -> Self {
-        Self { source: Source::Macro(definition), numbers: padded(numbers), options }
+        Self { source: Source::Macro(definition), numbers: padded(numbers), calendars, options }
     }
 
     pub(super) fn from_builder(
         definition: Definition,
         numbers: &[Numbers],
+        calendars: Vec<CalendarOptions<'static>>,
         options: CallOptions,
     ) -> Self {
-        Self { source: Source::Builder(Arc::new(definition)), numbers: padded(numbers), options }
+        let source = Source::Builder(Arc::new(definition));
+        Self { source, numbers: padded(numbers), calendars: calendars.into(), options }
     }
 
     #[inline]
@@ -76,6 +82,7 @@ impl Policy {
         Call {
             definition,
             numbers: &self.numbers[..definition.limits.len()],
+            calendars: &self.calendars,
             options: self.options,
         }
     }

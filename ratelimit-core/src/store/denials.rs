@@ -11,6 +11,7 @@ use hashbrown::HashTable;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::adjustment::Adjustment;
 use super::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
 use super::memory::MemoryStore;
 use super::plan::{Item, Key, Plan};
@@ -35,6 +36,25 @@ impl<S> RememberedDenials<S> {
     pub(crate) fn new(inner: S, local: Arc<MemoryStore>, clock: Clock) -> Self {
         Self { inner, local, denials: Arc::new(Denials::new(clock)) }
     }
+
+    /// Makes a change that outdates the denials from before it, and those that overtake it.
+    fn outdating(
+        &self,
+        plan: &mut Plan<'_>,
+        change: impl FnOnce(&mut Plan<'_>) -> Answer,
+    ) -> Answer {
+        let denials = Arc::clone(&self.denials);
+        denials.forget(&plan.items);
+        change(plan).then(plan, move |plan, outcome| {
+            denials.forget(&plan.items);
+            outcome
+        })
+    }
+}
+
+/// Returns whether any ban that is not known to be in force could be started by a denial.
+fn may_start_ban(plan: &Plan<'_>) -> bool {
+    plan.starts_bans && plan.items.iter().any(|item| item.fits() && plan.causes(item) != 0)
 }
 
 impl<S: Store> Store for RememberedDenials<S> {
@@ -43,9 +63,10 @@ impl<S: Store> Store for RememberedDenials<S> {
         // Another process may refund a policy that settles at any moment.
         let may_remember = !plan.options.settled;
         // A call that is known to be denied still goes on if another limit may hold it up for
-        // longer, or has new numbers that the inner store must be told.
+        // longer, or has new numbers that the inner store must be told, or if it may start a ban.
         if may_remember
             && self.denials.recall(&mut plan.items, sent_at)
+            && !may_start_ban(plan)
             && !self.local.doubts_any(&plan.items)
         {
             return Answer::Now(Ok(()));
@@ -73,13 +94,10 @@ impl<S: Store> Store for RememberedDenials<S> {
 
     /// A refund outdates the denials from before it. For a caller who awaits it, it also outdates
     /// those of any checks that overtook it.
-    fn adjust(&self, plan: &Plan<'_>, costs: &[u64]) -> Confirmation {
-        let confirmation = self.inner.adjust(plan, costs);
-        let changed =
-            plan.items.iter().zip(costs).filter(|(item, cost)| {
-                item.charge.cost != **cost && !item.charge.kind.has_members()
-            });
-        let changed: Vec<_> = changed.map(|(item, _)| *item).collect();
+    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
+        let confirmation = self.inner.adjust(plan, adjustments);
+        let changed = adjustments.iter().map(|adjustment| plan.items[adjustment.at]);
+        let changed: Vec<_> = changed.filter(|item| !item.charge.kind.has_members()).collect();
         let denials = Arc::clone(&self.denials);
         denials.forget(&changed);
         Confirmation::after(async move {
@@ -88,13 +106,12 @@ impl<S: Store> Store for RememberedDenials<S> {
         })
     }
 
+    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer {
+        self.outdating(plan, |plan| self.inner.ban(plan, length))
+    }
+
     fn reset(&self, plan: &mut Plan<'_>) -> Answer {
-        let denials = Arc::clone(&self.denials);
-        denials.forget(&plan.items);
-        self.inner.reset(plan).then(plan, move |plan, outcome| {
-            denials.forget(&plan.items);
-            outcome
-        })
+        self.outdating(plan, |plan| self.inner.reset(plan))
     }
 
     fn flush(&self) -> BoxFuture<'_, Outcome> {
@@ -230,7 +247,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::store::fake::{Fake, Scene};
+    use crate::store::fake::{Fake, Scene, refund};
 
     /// Returns a store whose one counter is exhausted, and has just denied a call.
     async fn exhausted() -> (Scene, Fake, RememberedDenials<Fake>) {
@@ -276,7 +293,7 @@ mod tests {
         scene.number = 4;
         let (last, _) = scene.check(&store).await;
         assert_eq!(scene.admitted(&store, 1).await, 0);
-        drop(store.adjust(&last, &[0]));
+        drop(store.adjust(&last, &[refund(&last)]));
         assert_eq!(scene.admitted(&store, 2).await, 1);
     }
 }

@@ -5,17 +5,18 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
+use super::adjustment::{Adjustment, Change};
 use super::error::{Cause, StoreError};
 use super::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
 use super::memory::MemoryStore;
-use super::plan::{Item, Key, Plan};
+use super::plan::{Key, Plan};
 use crate::Health;
-use crate::algorithm::{Balance, Charge};
+use crate::algorithm::{Charge, Detail};
 use crate::clock::{Clock, ManualClock};
 use crate::context::{PackedValue, RateContext};
 use crate::grammar::Kind;
 use crate::policy::{CallOptions, Definition, OnStoreFailure};
-use crate::time::SECOND;
+use crate::time::{Micros, SECOND};
 
 /// A memory store that answers later, counts its calls and can be told to fail. Clones are one store.
 #[derive(Clone)]
@@ -41,7 +42,7 @@ impl Fake {
     fn ask(
         &self,
         plan: &mut Plan<'_>,
-        method: fn(&MemoryStore, &mut Plan<'_>) -> Answer,
+        method: impl FnOnce(&MemoryStore, &mut Plan<'_>) -> Answer,
     ) -> Answer {
         self.calls.fetch_add(1, SeqCst);
         let failure = self.error.lock().clone().map(|error| Answer::Now(Err(error)));
@@ -58,9 +59,13 @@ impl Store for Fake {
         self.ask(plan, MemoryStore::peek)
     }
 
-    fn adjust(&self, plan: &Plan<'_>, costs: &[u64]) -> Confirmation {
+    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
         self.calls.fetch_add(1, SeqCst);
-        self.memory.adjust(plan, costs)
+        self.memory.adjust(plan, adjustments)
+    }
+
+    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer {
+        self.ask(plan, |memory, plan| memory.ban(plan, length))
     }
 
     fn reset(&self, plan: &mut Plan<'_>) -> Answer {
@@ -74,6 +79,11 @@ impl Store for Fake {
     fn report_health<'a>(&'a self, health: &'a mut Health) -> BoxFuture<'a, ()> {
         self.memory.report_health(health)
     }
+}
+
+/// Returns the refund of a scene's call.
+pub(super) fn refund(plan: &Plan<'_>) -> Adjustment {
+    Adjustment { at: 0, amount: 1, change: Change::Refund(plan.receipts(0)) }
 }
 
 /// A clock, and a call to one sliding limit that starts at 3 in a minute.
@@ -99,10 +109,16 @@ impl Scene {
         let definition = Arc::new(Definition::new("p", true, Box::default(), None));
         let (context, number, window) = (RateContext::new(), self.number, 60 * SECOND);
         let mut plan = Plan::new(&definition, &context, self.options, self.failure_mode);
-        let charge =
-            Charge { kind: Kind::Sliding, window, number, capacity: number, cost: 1, member: 0 };
+        let charge = Charge {
+            kind: Kind::Sliding,
+            window,
+            number,
+            capacity: number,
+            cost: 1,
+            detail: Detail::None,
+        };
         let key = Key { limit: 1, values: PackedValue::UNSET };
-        plan.items.push(Item { limit: 0, key, charge, balance: Balance::default() });
+        plan.add(0, key, charge);
         plan.take()
     }
 

@@ -4,12 +4,14 @@
 
 use std::sync::Arc;
 
+use super::adjustment::Adjustment;
 use super::error::{Cause, StoreError};
 use super::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
 use super::memory::MemoryStore;
 use super::plan::Plan;
 use crate::Health;
 use crate::policy::OnStoreFailure;
+use crate::time::Micros;
 
 pub(crate) struct LocalFallback<S> {
     inner: S,
@@ -30,10 +32,12 @@ impl<S: Store> Store for LocalFallback<S> {
                 Ok(()) if plan.fits() => local.follow_admission(plan),
                 Ok(()) => local.follow_denial(&plan.items),
                 Err(error) => {
+                    // Nobody is banned on one process's word.
+                    plan.starts_bans = false;
                     degrade(plan, error, |plan| local.check(plan))?;
-                    // A call that is simply let through has no charge to show or to settle.
                     if plan.failure_mode == OnStoreFailure::Allow {
-                        plan.items.clear();
+                        plan.is_waived = true;
+                        plan.items.iter_mut().for_each(|item| item.charge.cost = 0);
                     }
                 }
             }
@@ -48,10 +52,20 @@ impl<S: Store> Store for LocalFallback<S> {
         })
     }
 
-    fn adjust(&self, plan: &Plan<'_>, costs: &[u64]) -> Confirmation {
-        let confirmation = self.local.adjust(plan, costs);
-        // The other store never charged a degraded call.
-        if plan.degraded.is_some() { confirmation } else { self.inner.adjust(plan, costs) }
+    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
+        drop(self.local.adjust(plan, adjustments));
+        self.inner.adjust(plan, adjustments)
+    }
+
+    /// A ban by hand holds in this process even if the other store fails.
+    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer {
+        if length.is_some() {
+            drop(self.local.ban(plan, length));
+        }
+        let local = Arc::clone(&self.local);
+        self.inner
+            .ban(plan, length)
+            .then(plan, move |plan, outcome| outcome.inspect(|()| local.follow_denial(&plan.items)))
     }
 
     fn reset(&self, plan: &mut Plan<'_>) -> Answer {
@@ -91,7 +105,7 @@ fn degrade(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::fake::{Fake, Scene};
+    use crate::store::fake::{Fake, Scene, refund};
 
     fn setup() -> (Scene, Fake, LocalFallback<Fake>) {
         let scene = Scene::new();
@@ -138,13 +152,11 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_degraded_charge_is_adjusted_only_in_memory() {
+    async fn a_degraded_charge_is_refunded_in_memory() {
         let (scene, inner, store) = setup();
         inner.fail(Cause::Timeout);
         let (plan, _) = scene.check(&store).await;
-        let asked = inner.calls();
-        store.adjust(&plan, &[0]).await;
-        assert_eq!(inner.calls(), asked);
+        store.adjust(&plan, &[refund(&plan)]).await;
         assert_eq!(scene.admitted(&store, 5).await, 3);
     }
 }

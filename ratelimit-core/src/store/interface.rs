@@ -2,9 +2,11 @@
 
 use std::pin::Pin;
 
+use super::adjustment::Adjustment;
 use super::error::StoreError;
 use super::plan::Plan;
 use crate::Health;
+use crate::time::Micros;
 
 /// Keeps counters. Each method acts on all the items of a plan in one atomic step.
 ///
@@ -14,16 +16,18 @@ pub(crate) trait Store: Send + Sync {
     /// Charges every item if all of them fit, and otherwise none.
     ///
     /// It fills in the balances, so [`Plan::fits`] then says which it was. After a denial only
-    /// the items that do not fit are sure to have one.
+    /// the items that do not fit are sure to have one. If the plan `starts_bans`, a denial starts
+    /// those that it [calls for](Plan::calls_for), which then do not fit either.
     fn check(&self, plan: &mut Plan<'_>) -> Answer;
 
     /// Fills in the balances that a check would find, and changes no counter.
     fn peek(&self, plan: &mut Plan<'_>) -> Answer;
 
-    /// Changes the charges of a plan that was admitted to `costs`, which has one for each item.
-    ///
-    /// It never denies. It always releases the slots, whose cost must be 0.
-    fn adjust(&self, plan: &Plan<'_>, costs: &[u64]) -> Confirmation;
+    /// Changes the charges of a plan that was admitted, in order. It never denies.
+    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation;
+
+    /// Starts each item's ban, for `length` or else for its next step, and fills in the balances.
+    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer;
 
     /// Clears the counters.
     fn reset(&self, plan: &mut Plan<'_>) -> Answer;

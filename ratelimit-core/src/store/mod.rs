@@ -3,6 +3,7 @@
 //! `interface.rs` says what every store does. Memory and Redis are stores, and the local fallback
 //! and the remembered denials are stores around another one.
 
+mod adjustment;
 #[cfg(feature = "redis")]
 mod denials;
 mod error;
@@ -17,10 +18,11 @@ mod plan;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 
+pub(crate) use self::adjustment::{Adjustment, Change, LateReceipts};
 pub(crate) use self::error::{Cause, StoreError};
 pub(crate) use self::event::{Event, Loss, Report};
 pub(crate) use self::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
 pub(crate) use self::memory::MemoryStore;
-pub(crate) use self::plan::{Item, Key, Plan};
+pub(crate) use self::plan::{Item, Key, Plan, Receipts};
 #[cfg(feature = "redis")]
 pub(crate) use self::{denials::RememberedDenials, fallback::LocalFallback};

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::error::StoreError;
-use crate::algorithm::{Balance, Charge, Member, Receipt};
+use crate::algorithm::{Balance, Charge, Detail, Member, Receipt};
 use crate::context::{PackedValue, RateContext};
 use crate::grammar::Kind;
 use crate::policy::{CallOptions, Definition, OnStoreFailure};
+use crate::time::Micros;
 
 /// One call, from its check to its settlement.
 ///
@@ -29,9 +30,12 @@ pub(crate) struct Plan<'a> {
     pub(crate) own_costs: u16,
     /// Why the call was decided without the store, or with a limit skipped, if it was.
     pub(crate) degraded: Option<StoreError>,
-    /// The receipt of each item in memory and in Redis, if the call [may be adjusted](Self::may_adjust).
-    pub(super) memory_receipts: Vec<Option<Receipt>>,
-    pub(super) redis_receipts: Vec<Option<Receipt>>,
+    /// Whether a denial of its check starts bans.
+    pub(crate) starts_bans: bool,
+    /// Whether it was let through unseen, so that its items have no cost and no balance.
+    pub(crate) is_waived: bool,
+    /// The receipts of each item, if the call [may be adjusted](Self::may_adjust) and any store gave some.
+    receipts: Vec<Receipts>,
 }
 
 /// What a call asks of one counter, and what the store answered.
@@ -53,11 +57,12 @@ pub(crate) struct Key {
     pub(crate) values: PackedValue,
 }
 
-/// A change to a charge that was made.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Adjustment {
-    Refund(Charge, Receipt),
-    Overspend(Charge),
+/// What identifies one charge in each store that made it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Receipts {
+    pub(super) memory: Option<Receipt>,
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    pub(super) redis: Option<Receipt>,
 }
 
 impl<'a> Plan<'a> {
@@ -78,8 +83,9 @@ impl<'a> Plan<'a> {
             impossible: Vec::new(),
             own_costs: 0,
             degraded: None,
-            memory_receipts: Vec::new(),
-            redis_receipts: Vec::new(),
+            starts_bans: false,
+            is_waived: false,
+            receipts: Vec::new(),
         }
     }
 
@@ -94,9 +100,70 @@ impl<'a> Plan<'a> {
             impossible: std::mem::take(&mut self.impossible),
             own_costs: self.own_costs,
             degraded: self.degraded.take(),
-            memory_receipts: std::mem::take(&mut self.memory_receipts),
-            redis_receipts: std::mem::take(&mut self.redis_receipts),
+            starts_bans: self.starts_bans,
+            is_waived: self.is_waived,
+            receipts: std::mem::take(&mut self.receipts),
         })
+    }
+
+    /// Returns a plan for the same caller, with no items.
+    pub(crate) fn sibling(&self) -> Plan<'_> {
+        Plan::new(&self.definition, &self.context, self.options, self.failure_mode)
+    }
+
+    /// Adds an item, or two if it can never fit, since a peek still reads how much is used.
+    #[inline(always)]
+    pub(crate) fn add(&mut self, limit: usize, key: Key, charge: Charge) {
+        let item = |cost| Item {
+            limit,
+            key,
+            charge: Charge { cost, ..charge },
+            balance: Balance::default(),
+        };
+        if charge.cost > charge.capacity || charge.capacity == 0 {
+            self.impossible.push(item(charge.cost));
+        }
+        if charge.capacity > 0 {
+            self.items.push(item(charge.cost.min(charge.capacity)));
+        }
+    }
+
+    /// Takes on the later balances of a [sibling](Self::sibling).
+    pub(crate) fn take_balances(&mut self, sibling: &Plan<'_>) {
+        for later in sibling.shown() {
+            if let Some(item) = self.items.iter_mut().find(|item| item.limit == later.limit) {
+                item.balance = later.balance;
+            }
+        }
+    }
+
+    pub(crate) fn receipts(&self, at: usize) -> Receipts {
+        self.receipts.get(at).copied().unwrap_or_default()
+    }
+
+    pub(super) fn receipts_mut(&mut self, at: usize) -> &mut Receipts {
+        self.receipts.resize(self.items.len(), Receipts::default());
+        &mut self.receipts[at]
+    }
+
+    /// Returns the steps of an item, which has none unless it is a ban.
+    pub(super) fn steps(&self, item: &Item) -> &[Micros] {
+        self.definition.limits[item.limit].steps.as_deref().unwrap_or_default()
+    }
+
+    /// Returns a bit for the position of each item whose denial starts the ban `item`.
+    pub(super) fn causes(&self, item: &Item) -> u16 {
+        let limits = &self.definition.limits;
+        let starts = |cause: &Item| {
+            limits[item.limit].steps.is_some() && limits[cause.limit].starts(&limits[item.limit])
+        };
+        self.items.iter().rfold(0, |bits, cause| bits << 1 | u16::from(starts(cause)))
+    }
+
+    /// Returns whether the item is a ban that the denials in the store's latest answer call for.
+    pub(crate) fn calls_for(&self, item: &Item) -> bool {
+        let denials = self.items.iter().rfold(0, |bits, item| bits << 1 | u16::from(!item.fits()));
+        self.causes(item) & denials != 0
     }
 
     /// Forgets the store's answer, and gives the slots another member, to ask again.
@@ -105,7 +172,7 @@ impl<'a> Plan<'a> {
         for item in &mut self.items {
             item.balance = Balance::default();
             if item.is_slot() {
-                item.charge.member = call_id;
+                item.charge.detail = Detail::Member(call_id);
             }
         }
     }
@@ -122,8 +189,15 @@ impl<'a> Plan<'a> {
         self.options.settled || self.options.direct || self.definition.has_slots
     }
 
+    /// Returns the items that a caller is told of. A ban is one only while it is in force.
+    #[inline]
+    pub(crate) fn shown(&self) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(|item| !(self.is_waived || item.is_ban() && item.fits()))
+    }
+
     /// Returns the items of `concurrent` limits, which all have one member.
     #[inline]
+    #[cfg(any(feature = "redis", feature = "_web"))]
     pub(crate) fn slots(&self) -> impl Iterator<Item = &Item> + Clone {
         self.items.iter().filter(|item| item.is_slot())
     }
@@ -140,14 +214,9 @@ impl Item {
         self.charge.kind == Kind::Concurrent
     }
 
-    /// Returns the change that makes this item's charge `cost`, unless there is nothing to do.
-    pub(super) fn adjustment(&self, cost: u64, receipt: Option<Receipt>) -> Option<Adjustment> {
-        let difference = Charge { cost: cost.abs_diff(self.charge.cost), ..self.charge };
-        match cost.cmp(&self.charge.cost) {
-            std::cmp::Ordering::Less => Some(Adjustment::Refund(difference, receipt?)),
-            std::cmp::Ordering::Equal => None,
-            std::cmp::Ordering::Greater => Some(Adjustment::Overspend(difference)),
-        }
+    #[inline]
+    pub(crate) fn is_ban(&self) -> bool {
+        self.charge.kind == Kind::Ban
     }
 }
 

@@ -3,7 +3,6 @@
 use super::metrics;
 use super::policies::{Label, PolicyTelemetry};
 use crate::error::Error;
-use crate::grammar::MAX_NUMBER;
 use crate::policy::Definition;
 
 #[inline]
@@ -16,7 +15,7 @@ pub(crate) fn admitted(definition: &Definition, is_degraded: bool) {
 
 pub(crate) fn refused(definition: &Definition, error: &Error, shadow: bool) {
     let (telemetry, policy) = (PolicyTelemetry::of(definition), &*definition.name);
-    let is_mistake = !error.is_limited() && !error.is_unavailable();
+    let is_mistake = error.is_mistake();
     let outcome = match () {
         () if is_mistake => Label::Error,
         () if shadow => Label::Shadow,
@@ -47,12 +46,9 @@ pub(crate) fn refused(definition: &Definition, error: &Error, shadow: bool) {
     }
 }
 
-pub(crate) fn invalid_settlement(definition: &Definition) {
+/// Logs a mistake in a settlement, which has no caller to give an error to.
+pub(crate) fn invalid_settlement(definition: &Definition, problem: &str) {
     if let Some(suppressed) = PolicyTelemetry::of(definition).samplers.mistakes.sample() {
-        tracing::error!(
-            policy = &*definition.name,
-            suppressed,
-            "a settled cost is not from 0 to {MAX_NUMBER}, so the first charge stands"
-        );
+        tracing::error!(policy = &*definition.name, suppressed, "{problem}, so the charge stands");
     }
 }

@@ -1,25 +1,31 @@
 //! Reads the right-hand side of a limit: a number, or one of the algorithms.
 
 use syn::parse::ParseStream;
-use syn::{Error, Expr, Ident, LitStr, Result, Token, parenthesized, token};
+use syn::{Error, Expr, Ident, LitStr, Result, Token, parenthesized, parse_quote, token};
 
-use super::{duration, equals, nearest, set};
-use crate::grammar::{Counts, Kind};
-use crate::model::{Field, Limit};
+use super::{duration, equals, nearest, set, string};
+use crate::grammar::{self, Counts, Kind, MAX_STEPS};
+use crate::model::{Field, Limit, bare};
 
 pub(super) fn parse(input: ParseStream, key: Ident, fields: Vec<String>) -> Result<Limit> {
-    let limit = |kind, member, number| Limit {
+    let kind = kind(input, fields.is_empty())?;
+    let mut limit = Limit {
         key,
         fields,
-        kind,
-        member,
-        number,
+        kind: kind.unwrap_or(Kind::Sliding),
+        member: None,
+        number: parse_quote!(1),
         window: None,
         burst: None,
         cost: None,
+        name: None,
+        zone: None,
+        anchor: None,
+        steps: Vec::new(),
     };
-    let Some(kind) = kind(input)? else {
-        return Ok(limit(Kind::Sliding, None, input.parse()?));
+    let Some(kind) = kind else {
+        limit.number = input.parse()?;
+        return Ok(limit);
     };
     let name: Ident = input.parse()?;
     let arguments;
@@ -27,44 +33,64 @@ pub(super) fn parse(input: ParseStream, key: Ident, fields: Vec<String>) -> Resu
     let misshapen =
         || Error::new(name.span(), format!("`{name}` is written as in `{}`", kind.example()));
     let comma = || arguments.parse::<Token![,]>().map_err(|_| misshapen());
+    let separator = || if arguments.is_empty() { Ok(()) } else { comma().map(drop) };
 
-    let mut member = None;
-    if kind.counts() == Counts::Values {
-        member = Some(arguments.parse::<Field>()?.name);
-        comma()?;
-    }
-    if arguments.is_empty() || arguments.peek(LitStr) {
-        return Err(misshapen());
-    }
-    let mut limit = limit(kind, member, arguments.parse()?);
-    if kind.has_window() {
-        comma()?;
-        limit.window = Some(duration(&arguments)?);
+    if kind.counts() == Counts::Nothing {
+        while arguments.peek(LitStr) {
+            step(&arguments, &mut limit)?;
+            separator()?;
+        }
+    } else {
+        if kind.counts() == Counts::Values {
+            limit.member = Some(arguments.parse::<Field>()?.name);
+            comma()?;
+        }
+        if arguments.is_empty() || arguments.peek(LitStr) {
+            return Err(misshapen());
+        }
+        limit.number = arguments.parse()?;
+        if kind.has_window() {
+            comma()?;
+            let text = string(&arguments, "\"5m\"")?;
+            let window = kind.parse_window(&text.value());
+            limit.window = Some(window.map_err(|message| Error::new(text.span(), message))?);
+        }
+        separator()?;
     }
     while !arguments.is_empty() {
-        comma()?;
-        if !arguments.is_empty() {
-            let key = arguments.parse().map_err(|_| misshapen())?;
-            named_argument(&arguments, &key, &mut limit)?;
-        }
+        let key = arguments.parse().map_err(|_| misshapen())?;
+        named_argument(&arguments, &key, &mut limit)?;
+        separator()?;
     }
     Ok(limit)
 }
 
 /// The algorithm that `input` starts with. Any other call computes a plain number.
-fn kind(input: ParseStream) -> Result<Option<Kind>> {
+fn kind(input: ParseStream, is_global: bool) -> Result<Option<Kind>> {
     if !(input.peek(Ident) && input.peek2(token::Paren)) {
         return Ok(None);
     }
     let name: Ident = input.fork().parse()?;
+    let arguments: Vec<Expr> = match input.fork().parse() {
+        Ok(Expr::Call(call)) => call.args.into_iter().collect(),
+        _ => Vec::new(),
+    };
+    let is_text = |at: usize| arguments.get(at).and_then(text).is_some();
+    let is_named = |argument: &Expr| matches!(argument, Expr::Assign(_));
+    // An application may have functions called `calendar` and `ban`, so these go by their arguments.
+    let fits = |kind: &Kind| match kind.counts() {
+        Counts::CostInPeriod => is_text(1) || arguments.iter().any(is_named),
+        Counts::Nothing => is_text(0) || (is_global && arguments.iter().all(is_named)),
+        _ => true,
+    };
     if let Some(kind) = Kind::ALL.iter().find(|kind| name == kind.name()) {
-        return Ok(Some(*kind));
+        return Ok(Some(*kind).filter(fits));
     }
     let names: Vec<_> = Kind::ALL.iter().map(|kind| kind.name()).collect();
     // A near miss may be the user's own function, unless it is also given a window.
     if let Some(meant) = nearest(&name.to_string(), &names)
-        && let Ok(Expr::Call(call)) = input.fork().parse()
-        && call.args.iter().skip(1).any(is_duration)
+        && let Some(kind) = Kind::ALL.iter().find(|kind| kind.name() == meant)
+        && arguments.iter().skip(1).filter_map(text).any(|text| kind.parse_window(&text).is_ok())
     {
         let message = format!("unknown algorithm `{name}`: did you mean `{meant}`?");
         return Err(Error::new(name.span(), message));
@@ -72,21 +98,54 @@ fn kind(input: ParseStream) -> Result<Option<Kind>> {
     Ok(None)
 }
 
-fn is_duration(argument: &Expr) -> bool {
-    matches!(argument, Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(text), .. })
-        if crate::grammar::parse_millis(&text.value()).is_ok())
+fn text(argument: &Expr) -> Option<String> {
+    match bare(argument) {
+        Expr::Lit(syn::ExprLit { lit: syn::Lit::Str(text), .. }) => Some(text.value()),
+        _ => None,
+    }
+}
+
+fn step(input: ParseStream, limit: &mut Limit) -> Result<()> {
+    if limit.fields.is_empty() {
+        return Err(input.error(
+            "a global ban takes no steps, or one caller could ban everyone: write `global = ban()`, \
+             and start it with `Limiter::ban`",
+        ));
+    }
+    if limit.steps.len() == MAX_STEPS {
+        return Err(input.error(format!("a ban has at most {MAX_STEPS} steps: remove some")));
+    }
+    limit.steps.push(duration(input)?);
+    Ok(())
 }
 
 fn named_argument(input: ParseStream, key: &Ident, limit: &mut Limit) -> Result<()> {
     let refuse = |message: &str| Err(Error::new(key.span(), message));
-    let option = match key.to_string().as_str() {
-        "burst" if limit.kind.has_burst() => &mut limit.burst,
+    let (option, example) = match key.to_string().as_str() {
+        "name" => {
+            let name = string(equals(input, key, "\"tokens\"")?, "\"tokens\"")?;
+            grammar::check_limit_name(&name.value())
+                .map_err(|message| Error::new(name.span(), message))?;
+            return set(&mut limit.name, key, name);
+        }
+        "burst" if limit.kind.has_burst() => (&mut limit.burst, "20"),
         "burst" => return refuse("only a bucket has a burst: use `bucket(..)`, or remove it"),
+        "cost" if limit.kind.has_cost() => (&mut limit.cost, "20"),
         "cost" if limit.kind.has_members() => {
             return refuse("`concurrent` and `distinct` count each call once: remove `cost`");
         }
-        "cost" => &mut limit.cost,
-        _ => return refuse("unknown argument: a limit takes `cost`, and a bucket also `burst`"),
+        "cost" => return refuse("a ban counts nothing: remove `cost`"),
+        "zone" if limit.kind == Kind::Calendar => (&mut limit.zone, "\"Europe/Berlin\""),
+        "anchor" if limit.kind == Kind::Calendar => (&mut limit.anchor, "org.since"),
+        "zone" | "anchor" => {
+            return refuse(&format!("only `calendar(..)` takes `{key}`: use that, or remove it"));
+        }
+        _ => {
+            return refuse(
+                "unknown argument: a limit takes `name` and `cost`, a bucket also `burst`, and a \
+                 calendar also `zone` and `anchor`",
+            );
+        }
     };
-    set(option, key, equals(input, key, "20")?.parse()?)
+    set(option, key, equals(input, key, example)?.parse()?)
 }

@@ -9,7 +9,7 @@ use syn::{Error, Expr, Ident, LitStr, Result, Token, parenthesized, token};
 use crate::grammar;
 use crate::model::{Field, Keyed, Options};
 
-const OPTIONS: [&str; 19] = [
+const OPTIONS: [&str; 22] = [
     "window",
     "per_project",
     "per_namespace",
@@ -24,8 +24,11 @@ const OPTIONS: [&str; 19] = [
     "cost",
     "settle",
     "count",
+    "permit",
+    "on_refusal",
     "wait",
     "shadow",
+    "internal",
     "on_store_failure",
     "partition_by",
     "crate",
@@ -71,9 +74,13 @@ impl Options {
                 let choice = choice(value("\"deny\"")?, &["local", "allow", "deny"])?;
                 return set(&mut self.on_store_failure, &key, choice);
             }
-            "shadow" if input.peek(Token![=]) => {
-                return Err(input.error("`shadow` takes no value: write it alone, or leave it out"));
+            "permit" => return set(&mut self.permit, &key, variable(value("permit")?)?),
+            "on_refusal" => return set(&mut self.on_refusal, &key, value("|error| ..")?.parse()?),
+            "shadow" | "internal" if input.peek(Token![=]) => {
+                let message = format!("`{key}` takes no value: write it alone, or leave it out");
+                return Err(input.error(message));
             }
+            "internal" => return set(&mut self.internal, &key, ()),
             "shadow" => return set(&mut self.shadow, &key, ()),
             "global" => Vec::new(),
             "per" => fields(input, &key)?,
@@ -129,6 +136,12 @@ fn name(input: ParseStream) -> Result<LitStr> {
     let name = string(input, "\"export\"")?;
     grammar::check_name(&name.value()).map_err(|message| Error::new(name.span(), message))?;
     Ok(name)
+}
+
+fn variable(input: ParseStream) -> Result<Ident> {
+    let span = input.span();
+    let name = input.parse().ok().filter(|_| input.is_empty() || input.peek(Token![,]));
+    name.ok_or_else(|| Error::new(span, "expected a name for a new variable, such as `permit`"))
 }
 
 /// Reads one of `choices`, as the name of the enum variant that stands for it.
@@ -194,6 +207,10 @@ fn unknown(key: &Ident) -> Error {
         format!("for a field of your own, write `per({field})`")
     } else if written == "burst" {
         "it belongs inside a bucket, as in `bucket(10, \"1m\", burst = 20)`".into()
+    } else if written == "zone" || written == "anchor" {
+        format!("it belongs inside a calendar, as in `calendar(100, \"month\", {written} = ..)`")
+    } else if written == "ban" {
+        "it is a kind of limit, as in `per_ip = ban(\"5m\", \"1h\")`".into()
     } else {
         format!("the options are {}", OPTIONS.join(", "))
     };
@@ -201,7 +218,7 @@ fn unknown(key: &Ident) -> Error {
 }
 
 /// The word that `written` is a slip for, if any.
-fn nearest<'a>(written: &str, words: &[&'a str]) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(written: &str, words: &[&'a str]) -> Option<&'a str> {
     let distance = |word: &&str| strsim::damerau_levenshtein(written, word);
     words.iter().copied().min_by_key(distance).filter(|word| distance(word) <= word.len() / 4)
 }

@@ -17,6 +17,8 @@ const LAYERS: [&[&str]; 7] = [
     &[
         "address",
         "background",
+        "calendar",
+        "no_calendar",
         "random",
         "clock",
         "config_error",

@@ -52,9 +52,7 @@ impl RoutePermit {
 
     fn close(&mut self) {
         let Some(permit) = self.permit.take() else { return };
-        let ending =
-            self.is_success.map_or(Ending::Unknown, |is_success| Ending::Outcome { is_success });
-        self.confirmation = permit.close(ending);
+        self.confirmation = permit.close(Ending::of(self.is_success));
     }
 }
 

@@ -1,21 +1,28 @@
 //! What memory does behind another store: it follows that one's decisions, to take over from them.
 
 use super::store::{Locked, MemoryStore};
+use crate::algorithm::Counter;
 use crate::store::plan::{Item, Plan};
 
 impl MemoryStore {
     /// Charges items that the other store admitted.
     pub(in crate::store) fn follow_admission(&self, plan: &mut Plan<'_>) {
-        let (keeps_receipts, items) = (plan.may_adjust(), &plan.items);
         let mut locked = Locked::new(self);
-        locked.lock(items);
-        locked.create_missing(items);
-        for (at, item) in items.iter().enumerate() {
-            if let Some(counter) = locked.counter(at) {
-                counter.set_numbers(&item.charge);
+        locked.lock(&plan.items);
+        locked.create_missing(&plan.items);
+        let now = locked.now;
+        for at in 0..plan.items.len() {
+            let item = &plan.items[at];
+            match locked.counter(at) {
+                // Another process has lifted the ban.
+                Some(counter) if item.is_ban() => *counter = Counter::new(&item.charge, now),
+                Some(counter) => counter.set_numbers(&item.charge),
+                None => {}
             }
             let receipt = locked.charge(at, &item.charge);
-            plan.memory_receipts.extend(keeps_receipts.then_some(receipt));
+            if plan.may_adjust() {
+                plan.receipts_mut(at).memory = receipt;
+            }
         }
     }
 
@@ -31,7 +38,7 @@ impl MemoryStore {
             if let Some(counter) = counter {
                 counter.set_numbers(&item.charge);
                 if is_exhausted {
-                    counter.catch_up(&item.balance, now);
+                    counter.catch_up(&item.charge, &item.balance, now);
                 }
             }
         }

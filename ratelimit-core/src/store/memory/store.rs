@@ -14,10 +14,11 @@ use crate::clock::Clock;
 use crate::grammar::MAX_LIMITS;
 use crate::housekeeping::{self, Chore};
 use crate::policy::OnStoreFailure;
+use crate::store::adjustment::{Adjustment, Change};
 use crate::store::error::{Cause, StoreError};
 use crate::store::event::{Event, Report};
 use crate::store::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
-use crate::store::plan::{Adjustment, Item, Plan};
+use crate::store::plan::{Item, Plan};
 use crate::time::Micros;
 
 const MAX_TABLES: usize = 256;
@@ -63,6 +64,9 @@ impl Store for MemoryStore {
             }
         }
         if !all_fit {
+            if plan.starts_bans {
+                locked.start_bans(plan, None, Plan::calls_for);
+            }
             return Answer::Now(Ok(()));
         }
         locked.is_strict = plan.failure_mode == OnStoreFailure::Deny;
@@ -72,13 +76,14 @@ impl Store for MemoryStore {
             }
             plan.degraded = Some(StoreError::new(Cause::MemoryFull, FULL));
         }
-        for (at, item) in items.iter_mut().enumerate() {
+        for at in 0..items.len() {
+            let item = &mut plan.items[at];
             let receipt = locked.charge(at, &item.charge);
-            if keeps_receipts {
-                plan.memory_receipts.push(receipt);
-            }
             if let Some(counter) = locked.counter(at) {
                 item.balance = counter.balance(0, now);
+            }
+            if keeps_receipts {
+                plan.receipts_mut(at).memory = receipt;
             }
         }
         Answer::Now(Ok(()))
@@ -96,30 +101,41 @@ impl Store for MemoryStore {
         Answer::Now(Ok(()))
     }
 
-    fn adjust(&self, plan: &Plan<'_>, costs: &[u64]) -> Confirmation {
+    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
         let mut locked = Locked::new(self);
         locked.lock(&plan.items);
         let now = locked.now;
-        for (at, (item, cost)) in plan.items.iter().zip(costs).enumerate() {
-            match item.adjustment(*cost, plan.memory_receipts[at]) {
-                None => {}
-                Some(Adjustment::Refund(charge, receipt)) => {
-                    if let Some(counter) = locked.counter(at) {
+        for adjustment in adjustments {
+            let (at, charge) = (adjustment.at, adjustment.charge(plan));
+            match &adjustment.change {
+                Change::Refund(receipts) => {
+                    if let (Some(counter), Some(receipt)) = (locked.counter(at), receipts.memory) {
                         counter.refund(&charge, &receipt, now);
                     }
                 }
-                Some(Adjustment::Overspend(charge)) => {
+                change @ (Change::Overspend(_) | Change::LocalOverspend) => {
                     // A counter in use keeps its numbers, which may be newer than this call's.
                     if let Some(counter) = locked.find_or_create(&plan.items, at)
                         && counter.is_empty()
                     {
                         counter.set_numbers(&charge);
                     }
-                    locked.charge(at, &charge);
+                    let receipt = locked.charge(at, &charge);
+                    if let Change::Overspend(Some(receipts)) = change {
+                        receipts.lock().memory = receipt;
+                    }
                 }
+                Change::Backfill => {}
             }
         }
         Confirmation::default()
+    }
+
+    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer {
+        let mut locked = Locked::new(self);
+        locked.lock(&plan.items);
+        let has_room = locked.start_bans(plan, length, |_, _| true);
+        Answer::Now(has_room.then_some(()).ok_or_else(|| StoreError::new(Cause::MemoryFull, FULL)))
     }
 
     fn reset(&self, plan: &mut Plan<'_>) -> Answer {
@@ -248,6 +264,31 @@ impl<'a> Locked<'a> {
         let (table, entry) = (&mut *self.tables[table], entry.filter(|_| charge.cost > 0)?);
         let generation = table.next_generation();
         Some(table.counter(entry).charge(charge, self.now, generation))
+    }
+
+    /// Starts the bans that `is_due` picks, and returns whether all had room.
+    #[cold]
+    fn start_bans<'p>(
+        &mut self,
+        plan: &mut Plan<'p>,
+        length: Option<Micros>,
+        is_due: fn(&Plan<'p>, &Item) -> bool,
+    ) -> bool {
+        let (now, mut has_room) = (self.now, true);
+        for at in 0..plan.items.len() {
+            let item = plan.items[at];
+            if !is_due(plan, &item) {
+                continue;
+            }
+            match self.find_or_create(&plan.items, at) {
+                Some(counter) => {
+                    counter.ban(plan.steps(&item), length, now);
+                    plan.items[at].balance = counter.peek(&item.charge, now);
+                }
+                None => has_room = false,
+            }
+        }
+        has_room
     }
 
     /// Creates the counters that the items are about to charge, and returns whether all had room.

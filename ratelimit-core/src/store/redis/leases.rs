@@ -58,7 +58,7 @@ impl Leases {
                 is_in_flight: false,
             });
             (counter.request.items[0].charge, counter.used) = (item.charge, item.balance.used);
-            counter.members.insert(item.charge.member, false);
+            counter.members.insert(item.charge.member(), false);
         }
     }
 
@@ -67,7 +67,7 @@ impl Leases {
         for slot in slots {
             let mut counters = self.counters.lock();
             let Some(counter) = counters.get_mut(&slot.key) else { continue };
-            counter.members.remove(&slot.charge.member);
+            counter.members.remove(&slot.charge.member());
             if counter.members.is_empty() {
                 counters.remove(&slot.key);
             }

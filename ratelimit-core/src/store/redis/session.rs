@@ -32,7 +32,7 @@ impl Session {
                 undo(&settlements, request, &reply);
             }
         };
-        let script = Script(Arc::clone(settings));
+        let script = Script::new(Arc::clone(settings));
         let client = Client::start(script, &settings.client, Arc::clone(report), on_unread)?;
         let clock = &settings.clock;
         let session = Arc::new(Self {

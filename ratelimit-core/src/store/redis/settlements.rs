@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::client::Client;
-use super::script::{Operation, Request, Script};
+use super::script::{Operation, Reply, Request, Script};
 use crate::algorithm::LEASE;
 use crate::clock::Clock;
 use crate::random::random;
@@ -67,7 +67,16 @@ impl Settlements {
     }
 
     /// Sends a request to adjust counters, now and until Redis has it. Only the first try is awaited.
-    pub(super) fn submit(self: &Arc<Self>, mut request: Request) -> Confirmation {
+    pub(super) fn submit(self: &Arc<Self>, request: Request) -> Confirmation {
+        self.submit_and_read(request, drop)
+    }
+
+    /// The same, and gives `read` the reply to the first try. A later one may not be the adjustment's.
+    pub(super) fn submit_and_read(
+        self: &Arc<Self>,
+        mut request: Request,
+        read: impl FnOnce(Reply) + Send + 'static,
+    ) -> Confirmation {
         if request.items.is_empty() {
             return Confirmation::default();
         }
@@ -94,7 +103,7 @@ impl Settlements {
             Pending { request: Arc::clone(&request), marker, expires_at, is_in_flight: true };
         state.pending.insert(number, pending);
         drop(state);
-        self.send(number, request)
+        self.send(number, request, read)
     }
 
     /// Sends again the settlements that failed, unless their node is known to be failing still.
@@ -116,7 +125,7 @@ impl Settlements {
             self.end(number, false);
         }
         for (number, request) in due {
-            self.send(number, request);
+            self.send(number, request, drop);
         }
     }
 
@@ -158,7 +167,12 @@ impl Settlements {
         }
     }
 
-    fn send(self: &Arc<Self>, number: u64, request: Arc<Request>) -> Confirmation {
+    fn send(
+        self: &Arc<Self>,
+        number: u64,
+        request: Arc<Request>,
+        read: impl FnOnce(Reply) + Send + 'static,
+    ) -> Confirmation {
         let sending = match self.client.send(request) {
             Ok(sending) => sending,
             Err(error) => {
@@ -169,7 +183,10 @@ impl Settlements {
         let settlements = Arc::clone(self);
         let task = self.client.runtime.spawn(async move {
             match sending.await {
-                Ok(_) => settlements.end(number, true),
+                Ok(reply) => {
+                    read(reply);
+                    settlements.end(number, true);
+                }
                 Err(error) => settlements.failed(number, error),
             }
         });

@@ -3,15 +3,22 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
+use smallvec::SmallVec;
+
 use super::script::{Operation, Request, RequestItem};
 use super::session::Session;
 use super::settings::RedisSettings;
 use crate::Health;
 use crate::algorithm::Receipt;
+use crate::store::adjustment::{Adjustment, Change};
 use crate::store::error::StoreError;
 use crate::store::event::Report;
 use crate::store::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
-use crate::store::plan::{Adjustment, Plan};
+use crate::store::plan::Plan;
+use crate::time::Micros;
+
+/// The most adjustments in one request. A permit that was extended often may need several.
+const MAX_ADJUSTMENTS: usize = 64;
 
 pub(crate) struct RedisStore {
     settings: Arc<RedisSettings>,
@@ -22,33 +29,43 @@ pub(crate) struct RedisStore {
 
 impl Store for RedisStore {
     fn check(&self, plan: &mut Plan<'_>) -> Answer {
-        self.send(Operation::Check, plan)
+        let check = self.request(Operation::Check, plan);
+        self.send(if plan.starts_bans { check.with_bans(plan, None) } else { check }, plan)
     }
 
     fn peek(&self, plan: &mut Plan<'_>) -> Answer {
-        self.send(Operation::Peek, plan)
+        self.send(self.request(Operation::Peek, plan), plan)
     }
 
-    fn adjust(&self, plan: &Plan<'_>, costs: &[u64]) -> Confirmation {
+    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
         let Ok(session) = self.session() else { return Confirmation::default() };
-        session.leases.end(plan.slots());
-        let request =
-            self.request(Operation::Adjust, plan).select(Operation::Adjust, |at, item| {
-                Some(match plan.items[at].adjustment(costs[at], plan.redis_receipts[at])? {
-                    Adjustment::Refund(charge, receipt) => {
-                        RequestItem { charge, receipt: Some(receipt), ..*item }
-                    }
-                    Adjustment::Overspend(charge) => RequestItem { charge, ..*item },
-                })
-            });
-        session.settlements.submit(request)
+        let items = adjustments.iter().map(|adjustment| &plan.items[adjustment.at]);
+        session.leases.end(items.filter(|item| item.is_slot()));
+        let is_ours = |adjustment: &&Adjustment| match &adjustment.change {
+            Change::Refund(receipts) => receipts.redis.is_some(),
+            Change::Overspend(_) | Change::Backfill => true,
+            Change::LocalOverspend => false,
+        };
+        let ours: SmallVec<[_; 4]> = adjustments.iter().filter(is_ours).collect();
+        let parts = ours.chunks(MAX_ADJUSTMENTS).map(|part| self.settle(session, plan, part));
+        let first_and_last = |first: Confirmation, last| {
+            Confirmation::after(async {
+                first.await;
+                last.await;
+            })
+        };
+        parts.reduce(first_and_last).unwrap_or_default()
+    }
+
+    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer {
+        self.send(self.request(Operation::Impose, plan).with_bans(plan, length), plan)
     }
 
     fn reset(&self, plan: &mut Plan<'_>) -> Answer {
         if let Ok(session) = self.session() {
             session.leases.end_all(plan.slots());
         }
-        self.send(Operation::Reset, plan)
+        self.send(self.request(Operation::Reset, plan), plan)
     }
 
     fn flush(&self) -> BoxFuture<'_, Outcome> {
@@ -76,10 +93,11 @@ impl RedisStore {
         Self { settings: Arc::new(settings), report, session: OnceLock::new() }
     }
 
-    /// Queues an operation on all the plan's items. Its answer fills in their balances.
-    fn send(&self, operation: Operation, plan: &mut Plan<'_>) -> Answer {
-        let takes_slots = operation == Operation::Check && plan.slots().next().is_some();
-        let request = Arc::new(self.request(operation, plan));
+    /// Queues a request for all the plan's items. Its answer fills in their balances.
+    fn send(&self, request: Request, plan: &mut Plan<'_>) -> Answer {
+        let is_check = request.operation == Operation::Check;
+        let takes_slots = is_check && plan.slots().next().is_some();
+        let request = Arc::new(request);
         let queued = self
             .session()
             .and_then(|session| Ok((session, session.client.send(Arc::clone(&request))?)));
@@ -95,9 +113,10 @@ impl RedisStore {
                 for (item, (balance, _)) in plan.items.iter_mut().zip(&reply.items) {
                     item.balance = *balance;
                 }
-                if plan.may_adjust() {
-                    plan.redis_receipts =
-                        reply.items.iter().map(|(_, receipt)| Some(*receipt)).collect();
+                if is_check && plan.may_adjust() && plan.fits() {
+                    for (at, (_, receipt)) in reply.items.iter().enumerate() {
+                        plan.receipts_mut(at).redis = Some(*receipt);
+                    }
                 }
                 if let Some(slots) = slots {
                     slots.answered(&plan);
@@ -105,6 +124,36 @@ impl RedisStore {
             });
             (plan, outcome)
         }))
+    }
+
+    fn settle(
+        &self,
+        session: &Session,
+        plan: &Plan<'_>,
+        adjustments: &[&Adjustment],
+    ) -> Confirmation {
+        let mut wanted = Vec::new();
+        let items = adjustments.iter().enumerate().map(|(position, adjustment)| {
+            let mut receipt = None;
+            match &adjustment.change {
+                Change::Refund(receipts) => receipt = receipts.redis,
+                Change::Overspend(Some(late)) => wanted.push((position, Arc::clone(late))),
+                _ => {}
+            }
+            RequestItem {
+                key: plan.items[adjustment.at].key,
+                charge: adjustment.charge(plan),
+                receipt,
+            }
+        });
+        let limits = adjustments.iter().map(|adjustment| plan.items[adjustment.at].limit);
+        let keys = self.settings.keys.counters(&plan.definition, limits, &plan.context);
+        let request = Request::new(Operation::Adjust, items, keys);
+        session.settlements.submit_and_read(request, move |reply| {
+            for (position, late) in wanted {
+                late.lock().redis = Some(reply.items[position].1);
+            }
+        })
     }
 
     fn request(&self, operation: Operation, plan: &Plan<'_>) -> Request {

@@ -1,7 +1,7 @@
 //! Writes the names of keys, and reads them back.
 //!
 //! `rl:1:{export}:s5m:proj=acme/site` is the prefix, the format's version, the policy as a hash
-//! tag, the algorithm and window, and each field with its value.
+//! tag, the algorithm and window with any name after a dot, and each field with its value.
 
 use std::fmt::Write;
 use std::ops::{Range, RangeInclusive};
@@ -115,9 +115,12 @@ impl KeyFormat {
             let (limit, start) = (&definition.limits[index], text.len());
             text.extend_from_within(..common);
             text.push(Stored::of(limit.kind).letter.into());
-            time::spell_into(&mut text, limit.window);
+            time::spell_window(&mut text, limit.kind, limit.window);
             if let Some(member) = &limit.member {
                 text.extend(["(", member.name(), ")"]);
+            }
+            if let Some(name) = limit.name() {
+                text.extend([".", name]);
             }
             for (at, field) in limit.fields.iter().enumerate() {
                 text.push(if at == 0 { ':' } else { ',' });
@@ -206,7 +209,7 @@ pub(super) mod read {
     use super::{KeyFormat, SHORT_NAMES, put_value};
     use crate::algorithm::Stored;
     use crate::context::{Field, RateContext};
-    use crate::grammar::{Counts, Kind, check_field, parse_millis};
+    use crate::grammar::{Counts, Kind, check_field, check_limit_name};
     use crate::policy::LimitDefinition;
     use crate::time::MILLISECOND;
 
@@ -237,6 +240,10 @@ pub(super) mod read {
             // A partition's value is repeated among the fields.
             let policy = tag.split('/').next()?.into();
             let (limit, pairs) = rest.split_once(':').unwrap_or((rest, ""));
+            let (limit, name) = match limit.split_once('.') {
+                Some((limit, name)) => (limit, check_limit_name(name).map(|()| name).ok()?),
+                None => (limit, ""),
+            };
 
             let after_letter = |kind| limit.strip_prefix(char::from(Stored::of(kind).letter));
             let (kind, limit) =
@@ -246,7 +253,7 @@ pub(super) mod read {
                 _ => (limit, ""),
             };
             let window = if kind.has_window() {
-                parse_millis(window).ok()? * MILLISECOND
+                kind.parse_window(window).ok()? * MILLISECOND
             } else {
                 window.is_empty().then_some(0)?
             };
@@ -259,6 +266,7 @@ pub(super) mod read {
             let is_valid = fields.is_sorted_by(|a, b| a < b)
                 && (kind.counts() != Counts::Values || check_field(member).is_ok());
             let limit = is_valid.then(|| LimitDefinition::new(&fields, kind, window, member))?;
+            let limit = limit.named(name);
             Some(ParsedKey { key, policy, limit, values })
         }
     }

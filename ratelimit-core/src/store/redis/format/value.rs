@@ -16,7 +16,7 @@ pub(crate) const fn size(column: Column) -> usize {
         Column::Flag => 1,
         Column::Number => 5,
         Column::Amount => 6,
-        Column::Time => 7,
+        Column::Time | Column::End => 7,
         Column::Member => size_of::<Member>(),
     }
 }
@@ -32,7 +32,7 @@ pub(crate) fn lua_format(sizes: &[usize]) -> String {
 #[cfg(feature = "cli")]
 pub(super) mod read {
     use super::{HEADER, HORIZON, size};
-    use crate::algorithm::{Balance, Charge, Column, Counter, Stored};
+    use crate::algorithm::{Balance, Charge, Column, Counter, Detail, Stored};
     use crate::policy::LimitDefinition;
     use crate::time::Micros;
 
@@ -69,7 +69,8 @@ pub(super) mod read {
                 records.push(record.collect::<Option<_>>()?);
             }
             let (kind, window) = (limit.kind, limit.window);
-            let charge = Charge { kind, window, number: capacity, capacity, cost: 1, member: 0 };
+            let charge =
+                Charge { kind, window, number: capacity, capacity, cost: 1, detail: Detail::None };
             let counter = Counter::restore(&charge, used, &records, now)?;
             let (number, capacity) = counter.numbers();
             let balance = counter.balance(counter.wait(&charge, now), now);
@@ -115,6 +116,8 @@ mod tests {
             (Kind::Bucket, put(&[(2, 5), (now, 7), (5, 6), (2, 6)])),
             (Kind::Concurrent, put(&members)),
             (Kind::Distinct, put(&members)),
+            (Kind::Calendar, put(&[(now + SECOND, 7)])),
+            (Kind::Ban, put(&[(now, 7), (now + SECOND, 7), (1, 1)])),
         ] {
             let limit = LimitDefinition::new(&["user"], kind, 60 * SECOND, "project");
             let sound = [put(&[(Stored::of(kind).letter.into(), 1), (7, 3), (2, 5), (2, 6)]), body]

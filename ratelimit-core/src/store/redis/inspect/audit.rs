@@ -56,7 +56,7 @@ impl Primary<'_> {
         // This short command names a missing password, where the trial's long ones would be hung up on.
         let key = self.settings.keys.trial(0, 0);
         drop(self.ask::<()>(cmd("MGET").arg(key)).await?);
-        let (script, connection) = (&Script(Arc::clone(self.settings)), &self.connection);
+        let (script, connection) = (&Script::new(Arc::clone(self.settings)), &self.connection);
         let trying = async {
             match Placement::find(script, connection).await {
                 Ok(Placement::ByHashSlot)
@@ -138,7 +138,7 @@ impl Primary<'_> {
     }
 
     async fn try_script(&mut self, audit: &mut Audit) -> Result<(), String> {
-        let (settings, script) = (&self.settings.client, Script(Arc::clone(self.settings)));
+        let (settings, script) = (&self.settings.client, Script::new(Arc::clone(self.settings)));
         let (probe, started) = ([Arc::new(script.probe(self.hash_slots))], Instant::now());
         with_deadline(settings, script.run(&probe, None, &mut self.connection.commands(false)))
             .await?;

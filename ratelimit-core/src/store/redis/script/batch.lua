@@ -7,12 +7,12 @@ local call, keys = redis.call, KEYS
 
 local charges, algorithms = {}, {}
 while cursor <= #ARGV[1] do
-  local letter, window, number, capacity, cost, member, generation, at, charged
-  letter, window, number, capacity, cost, member, generation, at, charged, cursor = read(CHARGE, ARGV[1], cursor)
+  local letter, window, number, capacity, cost, generation, at, charged, detail
+  letter, window, number, capacity, cost, generation, at, charged, detail, cursor = read(CHARGE, ARGV[1], cursor)
   algorithms[letter] = algorithms[letter] or make_algorithm[letter]()
   charges[#charges + 1] = {
     letter = letter, algorithm = algorithms[letter], window = window,
-    number = number, capacity = capacity, cost = cost, member = member,
+    number = number, capacity = capacity, cost = cost, detail = detail,
     receipt_generation = generation, receipt_at = at, receipt_charged = charged,
   }
 end
@@ -30,7 +30,7 @@ local function load(index, charge)
 end
 
 local function is_empty(counter)
-  return counter.used == 0 and not counter.debt
+  return counter.used == 0 and not counter.remembers
 end
 
 local function set_numbers(counter, charge)
@@ -40,7 +40,7 @@ local function set_numbers(counter, charge)
 end
 
 local function holds(counter, charge)
-  return counter.used > 0 and charge.algorithm.holds and charge.algorithm.holds(counter, charge.member)
+  return counter.used > 0 and charge.algorithm.holds and charge.algorithm.holds(counter, charge.detail)
 end
 
 -- Returns how many of `callers` fit the counter, if each makes this charge.
@@ -76,6 +76,25 @@ end
 
 local words = { read('<' .. string.rep('H', #ARGV[2] / 2), ARGV[2]) }
 
+local function impose(counter, charge)
+  if is_empty(counter) then start(counter, charge) end
+  charge.algorithm.impose(counter, charge.detail)
+end
+
+-- Starts the bans among the items, by the limits that have no room for the caller after `admitted`.
+local function start_bans(first, last, admitted)
+  for cause = first, last, 2 do
+    if room(counters[words[cause]], charges[words[cause + 1]], admitted + 1) <= admitted then
+      for item = first, last, 2 do
+        local charge = charges[words[item + 1]]
+        if charge.letter == BAN and charge.algorithm.is_started_by(charge.detail, (cause - first) / 2) then
+          impose(counters[words[item]], charge)
+        end
+      end
+    end
+  end
+end
+
 -- The items are the pairs of words from `first` to `last`. As many callers are admitted as fit all.
 local function check(first, last, callers)
   local admitted = callers
@@ -87,12 +106,13 @@ local function check(first, last, callers)
     if counter.capacity ~= capacity or algorithm.set_numbers then set_numbers(counter, charge) end
     if counter.used + charge.cost * admitted > capacity then admitted = room(counter, charge, admitted) end
   end
+  if admitted < callers and algorithms[BAN] then start_bans(first, last, admitted) end
   for item = first, last, 2 do
     local counter, charge = counters[words[item]], charges[words[item + 1]]
     local cost = charge.cost * admitted
     if cost > 0 then
       if counter.used == 0 and is_empty(counter) then start(counter, charge) end
-      charge.algorithm.charge(counter, cost, charge.member)
+      charge.algorithm.charge(counter, cost, charge.detail)
     end
     answer(counter, charge, admitted, admitted < callers and wait(counter, charge) or 0)
   end
@@ -109,7 +129,7 @@ end
 local function adjust(counter, charge)
   if charge.receipt_generation < 0 then
     if is_empty(counter) then start(counter, charge) end
-    charge.algorithm.charge(counter, max(min(charge.cost, MAX_USED - counter.used), 1), charge.member)
+    charge.algorithm.charge(counter, max(min(charge.cost, MAX_USED - counter.used), 1), charge.detail)
   -- A slot is known by its member alone, so releasing one needs no receipt.
   elseif not is_empty(counter) and (counter.generation == charge.receipt_generation or charge.letter == CONCURRENT) then
     charge.algorithm.refund(counter, charge)
@@ -122,11 +142,13 @@ local function run(operation, index, charge)
   if operation == PEEK then return peek(counter, charge) end
   if operation == ADJUST then
     adjust(counter, charge)
+  elseif operation == IMPOSE then
+    impose(counter, charge)
   elseif operation == RESET then
-    counter.used, counter.debt = 0, nil
+    counter.used, counter.debt, counter.remembers = 0, nil, nil
   end
   to_write[index] = charge
-  answer(counter, charge, 0, 0)
+  answer(counter, charge, 0, operation == IMPOSE and wait(counter, charge) or 0)
 end
 
 local details, detail_at = ARGV[3], 1
@@ -190,7 +212,7 @@ end
 
 for index, charge in pairs(to_write) do
   local counter, value, side = counters[index], false, false
-  if counter.used > 0 or counter.debt then value, side = charge.algorithm.dump(counter) end
+  if counter.used > 0 or counter.remembers then value, side = charge.algorithm.dump(counter) end
   local has_changed = value ~= stored[index]
   if value and (has_changed or side) then
     local lifetime = charge.algorithm.time_to_empty(counter)

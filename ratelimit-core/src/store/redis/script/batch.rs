@@ -3,99 +3,26 @@
 //! Redis's processor is the bottleneck, so it is told nothing twice: no key, no charge, no check.
 
 use std::borrow::Cow;
-use std::ops::RangeInclusive;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use ahash::RandomState;
 use hashbrown::HashMap;
-use redis::RedisResult;
 
+use super::charge::{Charges, double};
 use super::request::{Operation, Reply, Request, RequestItem};
-use super::source::SCRIPT;
-use crate::algorithm::{Balance, CHARGED_MODULUS, Charge, LEASE, Receipt, Stored};
-use crate::grammar::Kind;
+use crate::algorithm::{Balance, CHARGED_MODULUS, Receipt, Stored};
 use crate::store::plan::Key;
-use crate::store::redis::client::{Commands, Protocol, Work};
 use crate::store::redis::format::side_key;
-use crate::store::redis::settings::RedisSettings;
 use crate::time::Micros;
 
-/// How many of the latest charges a new one is compared with.
-const RECENT_CHARGES: usize = 16;
 /// The bytes of the script's `BALANCE`.
 const BALANCE_SIZE: usize = 1 + 6 * 8;
 
-/// The protocol in which the client runs our script.
-#[derive(Debug)]
-pub(crate) struct Script(pub(crate) Arc<RedisSettings>);
-
-impl Protocol for Script {
-    type Request = Request;
-    type Reply = Reply;
-
-    fn hash_slot(request: &Request) -> u16 {
-        request.keys.hash_slot
-    }
-
-    fn tagged_prefix(request: &Request) -> &str {
-        request.keys.tagged_prefix()
-    }
-
-    #[cfg(feature = "cluster")]
-    fn keys(request: &Request) -> Vec<Cow<'_, str>> {
-        let mut batch = Batch::with_capacity(1);
-        batch.add(request);
-        batch.keys
-    }
-
-    fn trial_key(&self, tag: u64, name: u64) -> String {
-        self.0.keys.trial(tag, name)
-    }
-
-    fn work(request: &Request) -> Work {
-        request.work()
-    }
-
-    /// What keeps the counters right never waits behind the calls, which can be shed.
-    fn is_urgent(request: &Request) -> bool {
-        !matches!(request.operation, Operation::Check | Operation::Peek | Operation::Reset)
-    }
-
-    fn probe(&self, hash_slots: &RangeInclusive<u16>) -> Request {
-        Request::new(Operation::Probe, [], self.0.keys.probe(hash_slots))
-    }
-
-    async fn run(
-        &self,
-        requests: &[Arc<Request>],
-        routing_key: Option<&str>,
-        commands: &mut Commands,
-    ) -> RedisResult<Vec<Reply>> {
-        let mut batch = Batch::with_capacity(requests.len());
-        batch.keys.extend(routing_key.map(Cow::from));
-        for request in requests {
-            request.is_sent.store(true, SeqCst);
-        }
-        let positions: Vec<_> = requests.iter().map(|request| batch.add(request)).collect();
-        let arguments = batch.arguments(self.0.client_time.then(|| self.0.clock.wall()));
-        let keys: Vec<&str> = batch.keys.iter().map(AsRef::as_ref).collect();
-        let answers: Vec<u8> = commands.eval(&SCRIPT, &keys, &arguments).await?;
-        if answers.len() != batch.reply_size {
-            return Err((redis::ErrorKind::Client, "the reply is not the script's").into());
-        }
-        let replies = requests.iter().zip(positions);
-        Ok(replies.map(|(request, position)| position.reply(request, &answers)).collect())
-    }
-}
-
 /// The script's arguments for some requests of one hash slot.
-struct Batch<'a> {
-    keys: Vec<Cow<'a, str>>,
+pub(super) struct Batch<'a> {
+    pub(super) keys: Vec<Cow<'a, str>>,
     /// Each key's index from 1, and the latest group that has it.
     known_keys: HashMap<Key, (usize, usize), RandomState>,
-    /// The first item to ask for each different charge.
-    charges: Vec<&'a RequestItem>,
+    charges: Charges<'a>,
     groups: Vec<Group<'a>>,
     /// A check may not join a group before this one, or it would overtake another operation.
     first_open: usize,
@@ -103,7 +30,7 @@ struct Batch<'a> {
     items: Vec<[usize; 2]>,
     /// What only some operations have: markers, and the members of renewals.
     details: Vec<u8>,
-    reply_size: usize,
+    pub(super) reply_size: usize,
 }
 
 /// Equal requests, which the script decides together.
@@ -116,18 +43,18 @@ struct Group<'a> {
 }
 
 /// Where a request's answers are in the reply to its batch.
-struct Position {
+pub(super) struct Position {
     offset: usize,
     /// How many requests are ahead of it in its group.
     rank: u8,
 }
 
 impl<'a> Batch<'a> {
-    fn with_capacity(requests: usize) -> Self {
+    pub(super) fn with_capacity(requests: usize) -> Self {
         Self {
             keys: Vec::with_capacity(3 * requests),
             known_keys: HashMap::with_capacity_and_hasher(3 * requests, RandomState::new()),
-            charges: Vec::new(),
+            charges: Charges::default(),
             groups: Vec::with_capacity(requests),
             first_open: 0,
             details: Vec::new(),
@@ -136,7 +63,7 @@ impl<'a> Batch<'a> {
         }
     }
 
-    fn add(&mut self, request: &'a Request) -> Position {
+    pub(super) fn add(&mut self, request: &'a Request) -> Position {
         if let Some(group) = self.equal_check(request) {
             group.callers += 1;
             return Position { offset: group.offset, rank: group.callers - 1 };
@@ -147,7 +74,7 @@ impl<'a> Batch<'a> {
         if request.operation != Operation::Check {
             self.first_open = self.groups.len();
         }
-        for (item, name) in request.items.iter().zip(request.keys.names()) {
+        for (at, (item, name)) in request.items.iter().zip(request.keys.names()).enumerate() {
             let (key, latest_group) = self.known_keys.entry(item.key).or_insert_with(|| {
                 self.keys.push(name.into());
                 let index = self.keys.len();
@@ -156,8 +83,8 @@ impl<'a> Batch<'a> {
                 (index, group)
             });
             *latest_group = group;
-            let indexes = [*key, self.charge_index(item)];
-            self.items.push(indexes);
+            let ban = request.bans.iter().find(|ban| ban.at == at);
+            self.items.push([*key, self.charges.index(item, ban)]);
         }
         self.keys.extend(request.keys.names().skip(request.items.len()).map(Into::into));
         match &request.operation {
@@ -167,7 +94,7 @@ impl<'a> Batch<'a> {
             }
             Operation::Renew { members, .. } => {
                 self.details.extend(word(members.len()));
-                self.details.extend(members.iter().flat_map(|member| member.to_be_bytes()));
+                self.details.extend(members.as_flattened());
             }
             Operation::Probe => self.details.extend(word(self.keys.len())),
             _ => {}
@@ -189,28 +116,16 @@ impl<'a> Batch<'a> {
         let group = self.groups.get_mut(earliest).filter(|_| earliest >= self.first_open)?;
         let asked = |item: &RequestItem| (item.key, item.charge);
         let is_equal = group.request.items.iter().map(asked).eq(request.items.iter().map(asked));
-        (is_equal && group.callers < u8::MAX).then_some(group)
+        (is_equal && group.request.bans == request.bans && group.callers < u8::MAX).then_some(group)
     }
 
-    /// Returns the index of the item's charge, from 1.
-    fn charge_index(&mut self, item: &'a RequestItem) -> usize {
-        let mut recent = self.charges.iter().rev().take(RECENT_CHARGES);
-        let age =
-            recent.position(|other| other.charge == item.charge && other.receipt == item.receipt);
-        if age.is_none() {
-            self.charges.push(item);
-        }
-        self.charges.len() - age.unwrap_or(0)
-    }
-
-    /// `now` is `None` for Redis's own clock.
-    fn arguments(&self, now: Option<Micros>) -> Vec<Vec<u8>> {
-        let mut charges = Vec::from(double(now));
+    /// `now` is `None` for Redis's own clock, which is then `expected` to show about that time.
+    pub(super) fn arguments(&self, now: Option<Micros>, expected: Micros) -> Vec<Vec<u8>> {
+        let (encoded, covered) = self.charges.encode(now.unwrap_or(expected));
+        let mut charges = [now, Some(covered.start), Some(covered.end)].map(double).concat();
         // The hasher is keyed at random, so this is a random generation.
         charges.extend(&self.known_keys.hasher().hash_one(()).to_le_bytes()[..3]);
-        for item in &self.charges {
-            put_charge(&mut charges, item);
-        }
+        charges.extend(encoded);
         let mut words = Vec::with_capacity(6 * self.groups.len() + 4 * self.items.len());
         for Group { request, callers, first_item, .. } in &self.groups {
             let items = &self.items[*first_item..][..request.items.len()];
@@ -222,7 +137,7 @@ impl<'a> Batch<'a> {
 }
 
 impl Position {
-    fn reply(&self, request: &Request, answers: &[u8]) -> Reply {
+    pub(super) fn reply(&self, request: &Request, answers: &[u8]) -> Reply {
         let (answers, held) = answers[self.offset..].split_at(request.items.len() * BALANCE_SIZE);
         let read = |(answer, item): (&[u8], &RequestItem)| {
             let (admitted, doubles) = (answer[0], answer[1..].as_chunks().0);
@@ -248,26 +163,8 @@ impl Position {
     }
 }
 
-fn put_charge(bytes: &mut Vec<u8>, item: &RequestItem) {
-    let Charge { kind, window, number, capacity, cost, member } = item.charge;
-    let window = if kind == Kind::Concurrent { LEASE } else { window };
-    let receipt = item.receipt.map_or([None; 3], |Receipt { generation, at, charged }| {
-        [generation, at, charged].map(Some)
-    });
-    bytes.push(Stored::of(kind).letter);
-    bytes.extend([window, number, capacity, cost].map(Some).map(double).as_flattened());
-    bytes.extend(member.to_be_bytes());
-    bytes.extend(receipt.map(double).as_flattened());
-}
-
 fn word(number: usize) -> [u8; 2] {
     u16::try_from(number).expect("batches are bounded").to_le_bytes()
-}
-
-/// Encodes a number for Lua, with -1 for `None`.
-#[expect(clippy::cast_precision_loss, reason = "every number sent is below 2^53")]
-fn double(number: Option<u64>) -> [u8; 8] {
-    number.map_or(-1.0, |number| number as f64).to_le_bytes()
 }
 
 #[expect(

@@ -8,15 +8,17 @@
 -- ARGV[3]  for each settlement a MARKER, for each renewal a 16-bit count and that many members, and
 --          for each probe a 16-bit index into KEYS
 -- reply    one string, with a BALANCE for each item. After a renewal's comes a byte for each of its
---          members, which is '1' if the member has its slot
+--          members, which is '1' if the member has its slot. Or else the time, as an integer, if
+--          nothing was done because the calendars' turns were worked out for another
 --
 -- Times are microseconds since the epoch. Numbers are doubles and so exact below 2^53, but
 -- `tostring` and `..` would round them: only `struct` and `%.0f` turn them into text.
 
--- The time, or -1 for the server's; a random generation.
-local BATCH = '<dI3'
--- The letter; window; number; capacity; cost; member; a receipt, whose generation is -1 if none.
-local CHARGE = '<Bddddc16ddd'
+-- The time, or -1 for the server's; the span that the calendars' turns cover; a random generation.
+local BATCH = '<dddI3'
+-- The letter; window; number; capacity; cost; a receipt, whose generation is -1 if none; and a
+-- detail after its length, which is a member, or what the algorithm's file says.
+local CHARGE = '<BdddddddBc0'
 -- The index of the marker's key; the settlement's number.
 local MARKER = '<Hd'
 -- How many callers were admitted; used; wait; refill; a receipt's generation, time and total.
@@ -25,7 +27,7 @@ local BALANCE = '<Bdddddd'
 local pack, read, sub = struct.pack, struct.unpack, string.sub
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
-local now, last_generation, cursor = read(BATCH, ARGV[1])
+local now, covered_from, covered_to, last_generation, cursor = read(BATCH, ARGV[1])
 -- The clients' clocks may differ from each other's and the server's by this much.
 local skew = 60e6
 if now < 0 then
@@ -35,6 +37,7 @@ if now < 0 then
   end
   now, skew = time[1] * 1000000 + time[2], 0
 end
+if now < covered_from or now >= covered_to then return now end
 -- A time later than this shows that the clock has stepped back. Its counter is then moved back too,
 -- as if no time had passed since it last changed, and gets a new generation.
 local latest = now + skew
@@ -69,14 +72,16 @@ end
 --                               nothing if it is empty or malformed.
 -- start(counter, charge)        Sets up an empty counter, which is about to be charged.
 -- set_numbers(counter, charge)  Optional. Takes on the charge's numbers, before the capacity is set.
--- holds(counter, member)        Optional. Returns whether charging the member needs no room.
+-- holds(counter, detail)        Optional. Returns whether charging the member needs no room.
 -- time_to_free(counter, amount) Returns how long until `amount` of what is used has come back.
 -- time_to_empty(counter)        Returns how long the key is needed.
--- charge(counter, cost, member) Adds the cost, whether or not it fits.
+-- charge(counter, cost, detail) Adds the cost, whether or not it fits.
 -- refund(counter, charge)       Takes back what is left of the charge that the receipt names.
 -- renew(counter, list, most)    Only for slots. Renews the leases of a list of members.
+-- is_started_by(rule, position) Only for bans. Returns whether that item's denial starts it.
+-- impose(counter, rule)         Only for bans. Starts or lengthens it.
 -- dump(counter)                 Returns the value to store, and that of the side key if it has one.
 --
--- An algorithm's side key follows the counter's own in KEYS. A counter with `debt` is kept though
--- nothing is used.
+-- An algorithm's side key follows the counter's own in KEYS. A counter that `remembers` something is kept
+-- though nothing is used.
 local make_algorithm, has_side_key = {}, {}

@@ -6,9 +6,10 @@ use smallvec::SmallVec;
 
 use crate::algorithm::{Balance, Charge, Member, Receipt};
 use crate::grammar::Kind;
-use crate::store::plan::{Item, Key};
+use crate::store::plan::{Item, Key, Plan};
 use crate::store::redis::client::Work;
 use crate::store::redis::format::Keys;
+use crate::time::Micros;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
@@ -26,14 +27,16 @@ pub(crate) enum Operation {
         used: u64,
     },
     Reset,
+    /// Starts the ban of each item.
+    Impose,
     /// Tries every command that the script needs, on the one key of a request with no items.
     Probe,
 }
 
 impl Operation {
     /// The script's name for each operation, in the order of their codes.
-    pub(super) const NAMES: [&str; 7] =
-        ["CHECK", "PEEK", "ADJUST", "SETTLE", "RENEW", "RESET", "PROBE"];
+    pub(super) const NAMES: [&str; 8] =
+        ["CHECK", "PEEK", "ADJUST", "SETTLE", "RENEW", "RESET", "PROBE", "IMPOSE"];
 
     pub(super) fn code(&self) -> usize {
         match self {
@@ -44,6 +47,7 @@ impl Operation {
             Self::Renew { .. } => 4,
             Self::Reset => 5,
             Self::Probe => 6,
+            Self::Impose => 7,
         }
     }
 
@@ -63,6 +67,8 @@ pub(crate) struct Request {
     pub(crate) items: SmallVec<[RequestItem; 4]>,
     /// The name of each item's key, in order, and then that of any marker or probe.
     pub(crate) keys: Keys,
+    /// The rules of the bans that it may start.
+    pub(crate) bans: Vec<BanRule>,
     /// Whether it has left this process, and so may have run.
     pub(crate) is_sent: AtomicBool,
 }
@@ -74,9 +80,20 @@ pub(crate) struct RequestItem {
     pub(crate) receipt: Option<Receipt>,
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct BanRule {
+    /// The position of the ban's item.
+    pub(crate) at: usize,
+    /// A bit for the position of each item whose denial starts it.
+    pub(crate) causes: u16,
+    /// The length of a ban by hand.
+    pub(crate) length: Option<Micros>,
+    pub(crate) steps: SmallVec<[Micros; 4]>,
+}
+
 #[derive(Debug)]
 pub(crate) struct Reply {
-    /// The balance of each item, and its receipt if the request was an admitted check.
+    /// The balance of each item, and its receipt if the request charged it.
     pub(crate) items: SmallVec<[(Balance, Receipt); 4]>,
     /// For each member of a renewal, whether it has its slot.
     pub(crate) held: Vec<bool>,
@@ -88,7 +105,25 @@ impl Request {
         items: impl IntoIterator<Item = RequestItem>,
         keys: Keys,
     ) -> Self {
-        Self { operation, items: items.into_iter().collect(), keys, is_sent: false.into() }
+        Self {
+            operation,
+            items: items.into_iter().collect(),
+            keys,
+            bans: Vec::new(),
+            is_sent: false.into(),
+        }
+    }
+
+    /// Adds the rule of each ban in `plan`, whose items it has. A `length` is for a ban by hand.
+    pub(crate) fn with_bans(self, plan: &Plan<'_>, length: Option<Micros>) -> Self {
+        let bans = plan.items.iter().enumerate().filter(|(_, item)| item.is_ban());
+        let rule = |(at, item)| BanRule {
+            at,
+            causes: plan.causes(item),
+            length,
+            steps: plan.steps(item).into(),
+        };
+        Self { bans: bans.map(rule).collect(), ..self }
     }
 
     /// Returns a request for some of the same counters. `choose` is given each item and its index.
