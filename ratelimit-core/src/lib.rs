@@ -85,9 +85,14 @@ pub use ratelimit_macros::policy;
 ///
 // The first definition of a link wins, so these replace the page's links to the rest of the manual.
 /// [algorithms]: Limit
+/// [bans]: Limit::ban
+/// [calendar]: Limit
 /// [context]: RateContext
 /// [direct checks]: Limiter
 /// [failure mode]: OnStoreFailure
+/// [in turn]: PolicyBuilder::wait
+/// [meter a stream]: Permit::record
+/// [not the client's]: PolicyBuilder::internal
 /// [shadow mode]: PolicyBuilder::shadow
 /// [spreads the policy]: PolicyBuilder::partition_by
 ///

@@ -35,14 +35,21 @@ pub fn call_of(policy: &Policy, options: CallOptions) -> Call<'_> {
     Call { options, ..policy.call() }
 }
 
+/// Converts a cost in the attribute.
+#[inline]
+pub fn cost(value: impl Integer) -> Number {
+    value.to_number()
+}
+
+/// Only checks the type of a cost in `policy!`, which as a constant expression must then cast it.
+#[inline]
+pub const fn primitive<T: Primitive>(value: T) -> T {
+    value
+}
+
 /// Lets a constant expression, which can call no trait's method, get a primitive from any number.
 #[derive(Debug)]
 pub struct Given<T>(T);
-
-#[inline]
-pub const fn integer<T: Integer>(value: T) -> Given<T> {
-    Given(value)
-}
 
 #[inline]
 pub const fn allowance<T: Allowance>(value: T) -> Given<T> {
@@ -50,14 +57,13 @@ pub const fn allowance<T: Allowance>(value: T) -> Given<T> {
 }
 
 /// An integer that `as` can cast.
+#[diagnostic::on_unimplemented(
+    message = "a cost in `policy!` must be a primitive integer, not `{Self}`",
+    label = "expected an integer: for a `NonZero`, add `.get()`"
+)]
 pub trait Primitive: Copy {}
 
 impl<T: Primitive> Given<T> {
-    #[inline]
-    pub const fn get(self) -> T {
-        self.0
-    }
-
     #[inline]
     pub const fn optional(self) -> Option<T> {
         Some(self.0)
@@ -76,11 +82,6 @@ macro_rules! primitives {
         impl Primitive for $type {}
 
         impl Given<NonZero<$type>> {
-            #[inline]
-            pub const fn get(self) -> $type {
-                self.0.get()
-            }
-
             #[inline]
             pub const fn optional(self) -> Option<$type> {
                 Some(self.0.get())

@@ -8,11 +8,11 @@ use syn::{Expr, ExprClosure, ExprLit, Lit, Type};
 use crate::capture::Capture;
 use crate::function::Site;
 use crate::grammar::Kind;
-use crate::model::{Keyed, Limit, Options, bare};
+use crate::model::{Form, Keyed, Limit, Options, bare};
 
 /// The expansion of `policy!`, which is a constant expression if its numbers are.
 pub(crate) fn policy(options: &Options) -> TokenStream {
-    let emitter = Emitter::new(options);
+    let emitter = Emitter::new(options, Form::Policy);
     let private = &emitter.private;
     let definition = emitter.definition(None);
     let numbers = emitter.numbers();
@@ -43,7 +43,7 @@ fn has_constant_calendar(limit: &Limit) -> bool {
 
 /// A block that asks for a decision, then runs the block `body`.
 pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> TokenStream {
-    let emitter = Emitter::new(options);
+    let emitter = Emitter::new(options, Form::Attribute);
     let Emitter { private, .. } = &emitter;
     let [fields, decision, permit, result, error] =
         ["__fields", "__decision", "__permit", "__result", "__error"].map(local);
@@ -120,18 +120,19 @@ pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> Tok
 
 struct Emitter<'a> {
     options: &'a Options,
+    form: Form,
     private: TokenStream,
 }
 
 impl<'a> Emitter<'a> {
-    fn new(options: &'a Options) -> Self {
+    fn new(options: &'a Options, form: Form) -> Self {
         let private = if let Some(krate) = &options.krate {
             let path = &krate.value;
             quote!(#path::__private)
         } else {
             quote!(::ratelimit_core::__private)
         };
-        Self { options, private }
+        Self { options, form, private }
     }
 
     fn decide(&self, site: &Site, fields: &TokenStream) -> TokenStream {
@@ -248,7 +249,7 @@ impl<'a> Emitter<'a> {
 
     /// `base` with each option that says how a call is charged and refused.
     fn call_options(&self, base: &TokenStream) -> TokenStream {
-        let Self { options, private } = self;
+        let Self { options, private, .. } = self;
         let cost = options.cost.iter().map(|cost| self.integer(&cost.value));
         let count = options.count.iter().map(|count| &count.value);
         let wait = options.wait.iter().map(|wait| wait.value);
@@ -288,7 +289,11 @@ impl<'a> Emitter<'a> {
         {
             return quote!(#private::Number::new(#value));
         }
-        let checked = quote_spanned!(near(expr)=> integer(#expr).get());
+        if self.form == Form::Attribute {
+            let converted = quote_spanned!(near(expr)=> cost(#expr));
+            return quote!(#private::#converted);
+        }
+        let checked = quote_spanned!(near(expr)=> primitive(#expr));
         quote!(#private::Number::new(#private::#checked as i128))
     }
 }

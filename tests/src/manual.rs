@@ -45,6 +45,9 @@ mod overrides {}
 #[doc = include_str!("../../docs/performance.md")]
 mod performance {}
 
+#[doc = include_str!("../../docs/quotas.md")]
+mod quotas {}
+
 #[doc = include_str!("../../docs/recipes.md")]
 mod recipes {}
 

@@ -67,6 +67,8 @@ impl PolicyBuilder {
     }
 
     /// Lets a call sleep this long until it fits before it is denied.
+    ///
+    /// In one process, no newer or lighter call that may wait passes it on the counters that denied it.
     pub fn wait(self, longest: Duration) -> Self {
         Self { options: CallOptions { wait: micros(longest), ..self.options }, ..self }
     }

@@ -51,7 +51,8 @@ pub(super) fn parse(input: ParseStream, key: Ident, fields: Vec<String>) -> Resu
         limit.number = arguments.parse()?;
         if kind.has_window() {
             comma()?;
-            let text = string(&arguments, "\"5m\"")?;
+            let is_calendar = kind.counts() == Counts::CostInPeriod;
+            let text = string(&arguments, if is_calendar { "\"month\"" } else { "\"5m\"" })?;
             let window = kind.parse_window(&text.value());
             limit.window = Some(window.map_err(|message| Error::new(text.span(), message))?);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ratelimit_core::{Count, Limit, Limiter, Policy, PolicyBuilder, RateContext};
+use ratelimit_core::{Count, Limit, Limiter, Period, Policy, PolicyBuilder, RateContext};
 
 const HOUR: Duration = Duration::from_hours(1);
 
@@ -62,6 +62,26 @@ fn each_mistake_in_a_policy_is_named_with_its_remedy() {
         (named().global(one().burst(2)), "has a burst, which only a bucket can have"),
         (named().global(Limit::concurrent(1).cost(2)), "counts each call once: remove its cost"),
         (named().per(["a"], Limit::distinct("a", 1, HOUR)), "count another field"),
+        (named().global(one().name("a b")), "use letters, digits, `_` and `-`"),
+        (
+            named().global(one().name("a")).per(["ip"], one().name("a")),
+            "two limits have the id `a`: remove one",
+        ),
+        (
+            named().global(one().zone("UTC")),
+            "has a zone or an anchor, which only a calendar can have",
+        ),
+        (
+            named().global(Limit::calendar(1, Period::Day).zone("CEST")),
+            "give an IANA name, such as \"Europe/Berlin\"",
+        ),
+        (named().global(Limit::ban([HOUR])), "give it no steps, and start it by hand"),
+        (named().per(["ip"], Limit::ban([])), "has 0 steps: give it 1 to 16"),
+        (
+            named().per(["ip"], Limit::ban([Duration::ZERO])),
+            "is not a valid step: use whole milliseconds from 1ms to 366d",
+        ),
+        (named().per(["ip"], Limit::ban([HOUR]).cost(2)), "counts nothing: remove its cost"),
         (named().global(one()).cost(-1), "its cost is out of range: use 0 to 1000000000000"),
         (named().global(one()).wait(Duration::MAX), "its wait is out of range: use at most 366d"),
         (named().global(one()).partition_by("org"), "`global:sliding:1h` must name that field"),

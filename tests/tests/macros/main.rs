@@ -4,6 +4,7 @@ mod differential;
 mod functions;
 mod names;
 mod options;
+mod quotas;
 
 use ratelimit_core::{Limiter, RateContext};
 

@@ -1,17 +1,22 @@
 //! Both stores against one set of scenarios, and against a model.
 
 mod atomicity;
+mod bans;
 mod bucket;
+mod calendar;
 mod clocks;
 mod concurrent;
 mod distinct;
+mod fairness;
 mod fixed;
 mod identity;
 mod model;
+mod names;
 mod numbers;
 mod settling;
 mod shadow;
 mod sliding;
+mod streams;
 mod waiting;
 
 use std::time::Duration;

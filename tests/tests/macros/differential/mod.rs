@@ -35,6 +35,10 @@ families! {
     concurrent: #[rate_limited(per_user = concurrent(1))];
     by_policy: #[rate_limited(policy = super::ROOMY)];
     settled: #[rate_limited(policy = super::ROOMY, settle = |a| u64::from(a.is_ok()) + size_of::<Cell<u64>>() as u64)];
+    permit: #[rate_limited(per_user = concurrent(1), permit = _permit)];
+    permit_in_context: #[rate_limited(per_project = concurrent(1), context(project = 7), permit = _permit)];
+    on_refusal: #[rate_limited(policy = super::ROOMY, internal, on_refusal = |error| Err(error.into()))];
+    calendar: #[rate_limited(per_user = calendar(1_000, "day", zone = String::from("UTC")), per_user = ban("1m"))];
     stacked:
         #[rate_limited(name = "top", per_project = concurrent(1), context(project = 7))]
         #[rate_limited(name = "middle", window = "1m", per_user = 1_000)]
