@@ -87,7 +87,7 @@ impl AdmittedCall {
             let item = &mut self.plan.items[*at];
             let amount = if item.charge.kind.has_cost() { *amount } else { 0 };
             match change {
-                Change::Refund(_) => {
+                Change::Refund(_) | Change::LateRefund(_) => {
                     item.balance.used = item.balance.used.saturating_sub(amount);
                     self.engine.waiters.room_freed(&item.key);
                 }

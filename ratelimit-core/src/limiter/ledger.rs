@@ -148,11 +148,11 @@ impl Account {
             let amount = entry.amount.min(self.charged - cost);
             self.charged -= amount;
             self.degraded -= if entry.is_degraded() { amount } else { 0 };
-            let receipts = match entry.source {
-                Source::Check { receipts, .. } => receipts,
-                Source::Overspend(receipts) => *receipts.lock(),
+            let change = match entry.source {
+                Source::Check { receipts, .. } => Change::Refund(receipts),
+                Source::Overspend(late) => Change::refund_of(late),
             };
-            adjust(amount, Change::Refund(receipts));
+            adjust(amount, change);
         }
     }
 }

@@ -130,3 +130,29 @@ async fn flushing_nothing_needs_no_redis() {
         assert!(limiter.flush().now_or_never().unwrap().is_ok());
     }
 }
+
+#[tokio::test]
+async fn an_overspend_that_redis_confirms_late_is_still_refunded() {
+    let (redis, clock) = (Redis::start(), ManualClock::new());
+    let proxy = Proxy::to(&redis).await;
+    let limiter = on_clock(&proxy.url(), &clock);
+    let policy = policy!(name = "p", global = sliding(1_000, "1h", name = "tokens", cost = 10));
+    for cut in [Proxy::cut_next_request, Proxy::cut_next_reply] {
+        for is_confirmed_first in [false, true] {
+            limiter.reset(&policy, ANYONE).await.unwrap();
+            let permit = limiter.check(&policy, ANYONE).await.unwrap();
+            clock.advance(Duration::from_mins(2));
+            permit.record("tokens", 500);
+            cut(&proxy);
+            // It can never fit, so it only settles the record.
+            permit.extend([("tokens", 2_000)]).await.unwrap_err();
+            if is_confirmed_first {
+                limiter.flush().await.unwrap();
+            }
+            permit.record("tokens", 40);
+            drop(permit);
+            limiter.flush().await.unwrap();
+            assert_eq!(remaining(&limiter, &policy, ANYONE).await, [960]);
+        }
+    }
+}

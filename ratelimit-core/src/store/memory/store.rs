@@ -113,6 +113,12 @@ impl Store for MemoryStore {
                         counter.refund(&charge, &receipt, now);
                     }
                 }
+                Change::LateRefund(late) => {
+                    if let (Some(counter), Some(receipt)) = (locked.counter(at), late.lock().memory)
+                    {
+                        counter.refund(&charge, &receipt, now);
+                    }
+                }
                 change @ (Change::Overspend(_) | Change::LocalOverspend) => {
                     // A counter in use keeps its numbers, which may be newer than this call's.
                     if let Some(counter) = locked.find_or_create(&plan.items, at)

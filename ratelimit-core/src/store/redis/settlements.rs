@@ -4,6 +4,9 @@
 //! *marker*: a key beside its counters, which holds the number last applied under it. The script
 //! skips a settlement whose number is not above that, so sending one again is safe. A marker serves one
 //! settlement at a time and is then used again, so there are only as many as were ever pending at once.
+//!
+//! A marker also keeps the settlement's reply, so that a second try learns the receipts of the first.
+//! The refund of an overspend that is still pending waits here for its receipt.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -18,6 +21,7 @@ use super::script::{Operation, Reply, Request, Script};
 use crate::algorithm::LEASE;
 use crate::clock::Clock;
 use crate::random::random;
+use crate::store::adjustment::LateReceipts;
 use crate::store::error::{Cause, StoreError};
 use crate::store::event::{Event, Loss, Report};
 use crate::store::interface::{Confirmation, Outcome};
@@ -58,7 +62,13 @@ struct Pending {
     marker: Option<u32>,
     expires_at: Micros,
     is_in_flight: bool,
+    wanted: Wanted,
+    /// The receipt that this refund cannot be sent without.
+    awaited: Option<LateReceipts>,
 }
+
+/// Where to leave the receipts of some of a request's items, each given by its position.
+type Wanted = Vec<(usize, LateReceipts)>;
 
 impl Settlements {
     pub(super) fn new(client: Arc<Client<Script>>, clock: Clock, report: Report) -> Self {
@@ -68,17 +78,29 @@ impl Settlements {
 
     /// Sends a request to adjust counters, now and until Redis has it. Only the first try is awaited.
     pub(super) fn submit(self: &Arc<Self>, request: Request) -> Confirmation {
-        self.submit_and_read(request, drop)
+        self.submit_for(request, Wanted::new())
     }
 
-    /// The same, and gives `read` the reply to the first try. A later one may not be the adjustment's.
-    pub(super) fn submit_and_read(
-        self: &Arc<Self>,
+    /// The same, and fills in the `wanted` receipts once Redis has it.
+    pub(super) fn submit_for(self: &Arc<Self>, request: Request, wanted: Wanted) -> Confirmation {
+        let entered = self.enter(request, wanted, None);
+        entered.map(|(number, request)| self.send(number, request)).unwrap_or_default()
+    }
+
+    /// Queues a request to refund one charge, which is sent once that charge has its receipt.
+    pub(super) fn refund_later(&self, request: Request, receipts: &LateReceipts) {
+        self.enter(request, Wanted::new(), Some(Arc::clone(receipts)));
+    }
+
+    /// Queues a request if there is room, and returns it with its number if it is to be sent now.
+    fn enter(
+        &self,
         mut request: Request,
-        read: impl FnOnce(Reply) + Send + 'static,
-    ) -> Confirmation {
+        wanted: Wanted,
+        awaited: Option<LateReceipts>,
+    ) -> Option<(u64, Arc<Request>)> {
         if request.items.is_empty() {
-            return Confirmation::default();
+            return None;
         }
         let needs_marker = request.items.iter().any(|item| !item.is_slot());
         let mut state = self.state.lock();
@@ -89,7 +111,7 @@ impl Settlements {
             if needs_marker {
                 (self.report)(Event::SettlementLost(Loss::Overflow));
             }
-            return Confirmation::default();
+            return None;
         }
         state.last_number += 1;
         let (number, marker) = (state.last_number, needs_marker.then(|| state.take_marker()));
@@ -98,12 +120,11 @@ impl Settlements {
             request.operation = Operation::Settle { number };
         }
         let expires_at = self.clock.now() + if needs_marker { RETRY_FOR } else { LEASE };
-        let request = Arc::new(request);
-        let pending =
-            Pending { request: Arc::clone(&request), marker, expires_at, is_in_flight: true };
+        let (request, is_in_flight) = (Arc::new(request), awaited.is_none());
+        let to_send = is_in_flight.then(|| (number, Arc::clone(&request)));
+        let pending = Pending { request, marker, expires_at, is_in_flight, wanted, awaited };
         state.pending.insert(number, pending);
-        drop(state);
-        self.send(number, request, read)
+        to_send
     }
 
     /// Sends again the settlements that failed, unless their node is known to be failing still.
@@ -113,19 +134,21 @@ impl Settlements {
             if pending.is_in_flight {
                 continue;
             }
-            if now >= pending.expires_at {
+            if now >= pending.expires_at || pending.is_orphaned() {
                 pending.is_in_flight = true;
                 expired.push(*number);
-            } else if !self.client.is_failing(pending.request.keys.hash_slot) {
+            } else if !self.client.is_failing(pending.request.keys.hash_slot)
+                && pending.take_receipt()
+            {
                 pending.is_in_flight = true;
                 due.push((*number, Arc::clone(&pending.request)));
             }
         }
         for number in expired {
-            self.end(number, false);
+            self.end(number, None);
         }
         for (number, request) in due {
-            self.send(number, request, drop);
+            self.send(number, request);
         }
     }
 
@@ -167,12 +190,7 @@ impl Settlements {
         }
     }
 
-    fn send(
-        self: &Arc<Self>,
-        number: u64,
-        request: Arc<Request>,
-        read: impl FnOnce(Reply) + Send + 'static,
-    ) -> Confirmation {
+    fn send(self: &Arc<Self>, number: u64, request: Arc<Request>) -> Confirmation {
         let sending = match self.client.send(request) {
             Ok(sending) => sending,
             Err(error) => {
@@ -183,10 +201,7 @@ impl Settlements {
         let settlements = Arc::clone(self);
         let task = self.client.runtime.spawn(async move {
             match sending.await {
-                Ok(reply) => {
-                    read(reply);
-                    settlements.end(number, true);
-                }
+                Ok(reply) => settlements.end(number, Some(&reply)),
                 Err(error) => settlements.failed(number, error),
             }
         });
@@ -199,11 +214,15 @@ impl Settlements {
         state.last_error = Some(error);
     }
 
-    fn end(&self, number: u64, is_applied: bool) {
+    /// Takes a settlement out of the queue. Without a reply it is lost.
+    fn end(&self, number: u64, reply: Option<&Reply>) {
         let mut state = self.state.lock();
-        let marker = state.pending.remove(&number).and_then(|pending| pending.marker);
+        let Some(Pending { marker, wanted, .. }) = state.pending.remove(&number) else { return };
+        for (position, late) in wanted {
+            late.lock().redis = reply.map(|reply| reply.items[position].1);
+        }
         state.free_markers.extend(marker.map(Reverse));
-        let is_lost = !is_applied && marker.is_some();
+        let is_lost = reply.is_none() && marker.is_some();
         state.lost_since_flush += u64::from(is_lost);
         let was_oldest = state.pending.range(..number).next().is_none();
         drop(state);
@@ -213,6 +232,24 @@ impl Settlements {
         if was_oldest {
             self.progress.notify_waiters();
         }
+    }
+}
+
+impl Pending {
+    /// Whether it awaits the receipt of a charge that was lost, so that nobody is left to give one.
+    fn is_orphaned(&self) -> bool {
+        let awaited = self.awaited.as_ref();
+        awaited.is_some_and(|late| Arc::strong_count(late) == 1 && late.lock().redis.is_none())
+    }
+
+    /// Puts an awaited receipt in the request if it has come. Returns whether it can be sent.
+    fn take_receipt(&mut self) -> bool {
+        let receipt = self.awaited.as_ref().and_then(|late| late.lock().redis);
+        // It has never been sent, so the request is not shared.
+        if let (Some(receipt), Some(request)) = (receipt, Arc::get_mut(&mut self.request)) {
+            (request.items[0].receipt, self.awaited) = (Some(receipt), None);
+        }
+        self.awaited.is_none()
     }
 }
 

@@ -44,8 +44,13 @@ impl Store for RedisStore {
         let is_ours = |adjustment: &&Adjustment| match &adjustment.change {
             Change::Refund(receipts) => receipts.redis.is_some(),
             Change::Overspend(_) | Change::Backfill => true,
-            Change::LocalOverspend => false,
+            Change::LocalOverspend | Change::LateRefund(_) => false,
         };
+        for adjustment in adjustments {
+            if let Change::LateRefund(late) = &adjustment.change {
+                session.settlements.refund_later(self.adjusting(plan, &[adjustment]), late);
+            }
+        }
         let ours: SmallVec<[_; 4]> = adjustments.iter().filter(is_ours).collect();
         let parts = ours.chunks(MAX_ADJUSTMENTS).map(|part| self.settle(session, plan, part));
         let first_and_last = |first: Confirmation, last| {
@@ -132,14 +137,19 @@ impl RedisStore {
         plan: &Plan<'_>,
         adjustments: &[&Adjustment],
     ) -> Confirmation {
-        let mut wanted = Vec::new();
-        let items = adjustments.iter().enumerate().map(|(position, adjustment)| {
-            let mut receipt = None;
-            match &adjustment.change {
-                Change::Refund(receipts) => receipt = receipts.redis,
-                Change::Overspend(Some(late)) => wanted.push((position, Arc::clone(late))),
-                _ => {}
-            }
+        let wanted = adjustments.iter().enumerate().filter_map(|(position, adjustment)| {
+            let Change::Overspend(Some(late)) = &adjustment.change else { return None };
+            Some((position, Arc::clone(late)))
+        });
+        session.settlements.submit_for(self.adjusting(plan, adjustments), wanted.collect())
+    }
+
+    fn adjusting(&self, plan: &Plan<'_>, adjustments: &[&Adjustment]) -> Request {
+        let items = adjustments.iter().map(|adjustment| {
+            let receipt = match &adjustment.change {
+                Change::Refund(receipts) => receipts.redis,
+                _ => None,
+            };
             RequestItem {
                 key: plan.items[adjustment.at].key,
                 charge: adjustment.charge(plan),
@@ -148,12 +158,7 @@ impl RedisStore {
         });
         let limits = adjustments.iter().map(|adjustment| plan.items[adjustment.at].limit);
         let keys = self.settings.keys.counters(&plan.definition, limits, &plan.context);
-        let request = Request::new(Operation::Adjust, items, keys);
-        session.settlements.submit_and_read(request, move |reply| {
-            for (position, late) in wanted {
-                late.lock().redis = Some(reply.items[position].1);
-            }
-        })
+        Request::new(Operation::Adjust, items, keys)
     }
 
     fn request(&self, operation: Operation, plan: &Plan<'_>) -> Request {

@@ -159,16 +159,25 @@ local function read_detail(format)
   return value
 end
 
--- The number to write to each marker, by the index of its key.
+-- What to write to each marker, by the index of its key.
 local markers = {}
 
--- Returns whether the next settlement has yet to be applied, and marks it as applied.
-local function claim_settlement()
+-- Applies the next settlement, unless its marker says that was done. It then repeats the answers.
+local function settle(first, last)
   local index, number
   index, number, detail_at = read(MARKER, details, detail_at)
-  if number <= (tonumber(stored[index] or 0) or 0) then return false end
-  markers[index] = number
-  return true
+  local applied, repeated = string.match(stored[index] or '', '^(%d+) ?(.*)$')
+  applied = tonumber(applied or 0)
+  if number == applied and #repeated == struct.size(BALANCE) * (last + 1 - first) / 2 then
+    answered = answered + 1
+    answers[answered] = repeated
+    return
+  end
+  local operation, before = number > applied and ADJUST or PEEK, answered
+  for item = first, last, 2 do run(operation, words[item], charges[words[item + 1]]) end
+  if operation == ADJUST then
+    markers[index] = string.format('%.0f ', number) .. table.concat(answers, '', before + 1, answered)
+  end
 end
 
 local function renew(index, charge)
@@ -195,8 +204,9 @@ while position < #words do
     call('DEL', key)
   elseif operation == RENEW then
     renew(words[first], charges[words[last]])
+  elseif operation == SETTLE then
+    settle(first, last)
   else
-    if operation == SETTLE then operation = claim_settlement() and ADJUST or PEEK end
     for item = first, last, 2 do run(operation, words[item], charges[words[item + 1]]) end
   end
   position = last + 1
@@ -223,8 +233,8 @@ for index, charge in pairs(to_write) do
   end
   if not side and has_side_key[charge.letter] and stored[index + 1] then call('DEL', keys[index + 1]) end
 end
-for index, number in pairs(markers) do
-  call('SET', keys[index], string.format('%.0f', number), 'PX', MARKER_LIFETIME_MS)
+for index, value in pairs(markers) do
+  call('SET', keys[index], value, 'PX', MARKER_LIFETIME_MS)
 end
 
 return table.concat(answers)
