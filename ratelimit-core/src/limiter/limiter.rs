@@ -103,7 +103,8 @@ impl Limiter {
     /// # Errors
     ///
     /// If the policy has no such ban, a field is missing, or the duration is above 366 days. Also if
-    /// the store does not answer, whatever the failure mode. This process then keeps the ban to itself.
+    /// the store does not answer, whatever the failure mode. Under `local`, this process then enforces
+    /// the ban only until the store is back.
     pub async fn ban(
         &self,
         policy: &Policy,

@@ -41,6 +41,25 @@ const VALUES: [(&str, &str); 5] = [
     ),
 ];
 
+static QUOTAS: Policy = policy!(
+    name = "q",
+    per_user = sliding(10, "1m", name = "tokens"),
+    per_user = calendar(100, "month"),
+    per_user = calendar(50, "day", name = "spend", zone = "Asia/Tokyo"),
+    per_user = ban("5m", "1h"),
+);
+
+/// After a call of cost 7 at the manual clock's start, and another that is denied.
+const QUOTA_VALUES: [(&str, &str); 4] = [
+    ("rl:1:{q}:pday.spend:user=ada", "70 ?????? 0000000032 000000000007 06ba2326edbc00"),
+    ("rl:1:{q}:pmonth:user=ada", "70 ?????? 0000000064 000000000007 06bc86315bc000"),
+    (
+        "rl:1:{q}:s1m.tokens:user=ada",
+        "73 ?????? 000000000a 000000000007 06ba1694472000 000000000007",
+    ),
+    ("rl:1:{q}:x:user=ada", "78 ?????? 0000000001 000000000002 06ba1694472000 06ba16a628c300 01"),
+];
+
 fn server(fx: &Fixture) -> &Redis {
     fx.redis.as_ref().unwrap()
 }
@@ -62,17 +81,42 @@ async fn values_are_written_as_pinned_and_each_has_an_expiry() {
     let _running =
         fx.limiter.check(&EVERY_KIND.with_cost(3), &user("ada").project("b")).await.unwrap();
 
-    assert_eq!(server(&fx).keys(), VALUES.map(|(key, _)| key));
-    for (key, pinned) in VALUES {
+    assert_written(&fx, &VALUES);
+}
+
+#[tokio::test]
+async fn names_calendars_and_bans_are_written_as_pinned() {
+    let fx = Fixture::new(Store::Redis);
+    assert_eq!(fx.admitted(&QUOTAS.with_cost(7), &user("ada"), 2).await, 1);
+    assert_written(&fx, &QUOTA_VALUES);
+}
+
+#[tokio::test]
+async fn pinned_names_calendars_and_bans_are_read_whole() {
+    let (fx, ada) = (Fixture::new(Store::Redis), user("ada"));
+    for (key, pinned) in QUOTA_VALUES {
+        server(&fx).run(&[b"SET".to_vec(), key.into(), bytes(pinned)]);
+    }
+    assert_eq!(fx.remaining(&QUOTAS, &ada).await, [3, 93, 43, 0]);
+    assert_eq!(fx.denied(&QUOTAS, &ada).await, Some(5 * MINUTE));
+    fx.advance(15 * 60 * MINUTE);
+    assert_eq!(fx.remaining(&QUOTAS, &ada).await, [10, 93, 50]);
+    assert_eq!(fx.admitted(&QUOTAS, &ada, 10).await, 10);
+    assert_eq!(fx.denied(&QUOTAS, &ada).await, Some(60 * MINUTE));
+}
+
+fn assert_written(fx: &Fixture, values: &[(&str, &str)]) {
+    assert_eq!(server(fx).keys(), values.iter().map(|(key, _)| *key).collect::<Vec<_>>());
+    for &(key, pinned) in values {
         let (pinned, mut written) = (pinned.replace(' ', ""), String::new());
-        for byte in server(&fx).query::<Vec<u8>>(&["GET", key]) {
+        for byte in server(fx).query::<Vec<u8>>(&["GET", key]) {
             write!(written, "{byte:02x}").unwrap();
         }
         for (at, _) in pinned.match_indices('?') {
             written.replace_range(at..=at, "?");
         }
         assert_eq!(written, pinned, "{key}");
-        assert!(server(&fx).query::<i64>(&["PTTL", key]) > 0);
+        assert!(server(fx).query::<i64>(&["PTTL", key]) > 0);
     }
 }
 
@@ -144,12 +188,14 @@ async fn a_key_of_another_type_or_with_garbage_starts_afresh() {
         ["SADD", "x"],
         ["SET", "some text that is long enough"],
     ] {
-        for (key, _) in VALUES {
+        for (key, _) in VALUES.into_iter().chain(QUOTA_VALUES) {
             server(&fx).run(&["DEL", key]);
             server(&fx).run(&[command[0], key, command[1]]);
         }
         assert_eq!(fx.admitted(&EVERY_KIND, &ada, 1).await, 1);
         assert_eq!(fx.remaining(&EVERY_KIND, &ada).await, [9, 19, 29, 4, 4]);
+        assert_eq!(fx.admitted(&QUOTAS, &ada, 1).await, 1);
+        assert_eq!(fx.remaining(&QUOTAS, &ada).await, [9, 99, 49]);
     }
 }
 
@@ -157,8 +203,9 @@ async fn a_key_of_another_type_or_with_garbage_starts_afresh() {
 async fn no_damaged_value_fails_its_call_or_another_in_the_batch() {
     let (fx, ada) = (Fixture::new(Store::Redis), user("ada").project("a"));
     let (mut rng, start) = (fastrand::Rng::with_seed(7), fx.clock.now());
-    for round in 0..400 {
-        for (key, pinned) in VALUES {
+    for round in 0..800 {
+        let (policy, values) = [(&EVERY_KIND, &VALUES[..]), (&QUOTAS, &QUOTA_VALUES)][round % 2];
+        for &(key, pinned) in values {
             let mut value = bytes(pinned);
             for _ in 0..rng.usize(..3) {
                 let at = rng.usize(..value.len());
@@ -169,15 +216,13 @@ async fn no_damaged_value_fails_its_call_or_another_in_the_batch() {
         }
         fx.clock.set(start + rng.u32(..70) * MINUTE);
         let other = RateContext::new().user(round);
-        let (damaged, sound) = tokio::join!(
-            fx.limiter.check(&EVERY_KIND, &ada),
-            fx.admitted(&crate::THREE, &other, 1)
-        );
+        let (damaged, sound) =
+            tokio::join!(fx.limiter.check(policy, &ada), fx.admitted(&crate::THREE, &other, 1));
         assert_eq!(sound, 1);
         match damaged {
             Ok(permit) => permit.settle(rng.u8(..3)).await,
             Err(error) => assert!(error.is_limited(), "{error}"),
         }
-        fx.limiter.reset(&EVERY_KIND, &ada).await.unwrap();
+        fx.limiter.reset(policy, &ada).await.unwrap();
     }
 }

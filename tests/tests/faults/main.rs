@@ -10,6 +10,7 @@ mod format;
 mod leases;
 mod managed;
 mod outages;
+mod quotas;
 mod sentinel;
 mod settlements;
 mod sharing;

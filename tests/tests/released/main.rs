@@ -27,4 +27,5 @@ mod command_line;
 mod counters;
 mod deployment;
 mod peer;
+mod quotas;
 mod values;
