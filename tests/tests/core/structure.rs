@@ -192,7 +192,7 @@ fn every_algorithm_has_a_constructor_a_model_and_its_place_in_the_manual() {
     for name in names {
         for (path, wanted) in [
             ("ratelimit-core/src/policy/limit.rs", format!("pub fn {name}(")),
-            ("tests/tests/stores/model.rs", format!("Limit::{name}(")),
+            ("tests/tests/stores/model/naive.rs", format!("Limit::{name}(")),
             ("README.md", format!("`{name}")),
             ("docs/attribute.md", format!("`{name}(")),
             ("docs/stored-format.md", format!("` {name}")),
