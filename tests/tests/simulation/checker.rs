@@ -7,11 +7,11 @@ use std::time::Duration;
 use ratelimit_core::Health;
 
 use crate::history::{Call, Fault, History, Kept, Outcome};
-use crate::rules::Rule;
+use crate::rules::{Rule, TURN};
 use crate::trouble::Trouble;
 use crate::world::SPEED;
 
-type Check = fn(&History) -> Vec<String>;
+pub(crate) type Check = fn(&History) -> Vec<String>;
 
 pub(crate) const PROMISES: &[(&str, Check)] = &[
     ("no window is over its limit", windows),
@@ -31,7 +31,7 @@ const RETRIES: Duration = Duration::from_mins(10);
 /// The most calls that one violation lists.
 const LISTED: usize = 40;
 
-fn with_calls(mut text: String, calls: &[&Call]) -> String {
+pub(crate) fn with_calls(mut text: String, calls: &[&Call]) -> String {
     for call in calls.iter().take(LISTED) {
         write!(text, "\n      {call}").unwrap();
     }
@@ -85,7 +85,9 @@ fn windows(history: &History) -> Vec<String> {
 fn is_over(rule: Rule, from: Duration, to: Duration, spent: u64, projects: u64) -> bool {
     let span = to.saturating_sub(from);
     match rule {
-        Rule::Sliding { number, window } => span < window && spent > number,
+        Rule::Sliding { number, window } | Rule::Banning { number, window, .. } => {
+            span < window && spent > number
+        }
         Rule::Fixed { number, window } => {
             from.as_micros() / window.as_micros() == to.as_micros() / window.as_micros()
                 && spent > number
@@ -95,17 +97,26 @@ fn is_over(rule: Rule, from: Duration, to: Duration, spent: u64, projects: u64) 
             u128::from(spent) > u128::from(burst) + refilled
         }
         Rule::Distinct { number, window } => span < window && projects > number,
+        Rule::Daily { number } => {
+            let day = |at: Duration| at.saturating_sub(TURN).as_secs() / 86_400;
+            day(from) == day(to) && spent > number
+        }
         Rule::Concurrent { .. } => false,
     }
 }
 
 /// Returns each call whose account Redis still has, with what that account holds.
-fn balances(history: &History) -> impl Iterator<Item = (&Call, u64)> {
+pub(crate) fn all_balances(history: &History) -> impl Iterator<Item = (&Call, u64)> {
     history.calls.iter().filter_map(|call| {
         let account =
             call.request.account.filter(|account| account.wipes == history.ended.wipes)?;
         Some((call, history.accounts[&account.id].own[0]))
     })
+}
+
+/// Leaves out the calls with a record, which have a promise of their own.
+fn balances(history: &History) -> impl Iterator<Item = (&Call, u64)> {
+    all_balances(history).filter(|(call, _)| !call.is_recorded)
 }
 
 fn whole_charges(history: &History) -> Vec<String> {
@@ -139,7 +150,7 @@ fn left_charged(history: &History) -> Vec<(&Call, u64)> {
 }
 
 /// Whether the clock leapt past the end of a settlement's retries while the call's could be waiting.
-fn may_have_expired(history: &History, call: &Call) -> bool {
+pub(crate) fn may_have_expired(history: &History, call: &Call) -> bool {
     history.faults.iter().any(|(at, fault)| {
         matches!(fault, Fault::LongOutage(_, leap) if *leap > RETRIES && call.started.leaps <= at.leaps + 1)
     })
@@ -226,7 +237,8 @@ fn degradation(history: &History) -> Vec<String> {
     history.with(Outcome::Degraded).filter_map(unexplained).collect()
 }
 
-/// A cancelled call may have been counted before its caller could hear, so a total may be higher.
+/// A cancelled call may have been counted before its caller could hear, and a granted extension
+/// does not say how it was decided, so a total may be higher.
 fn totals(history: &History) -> Vec<String> {
     let mut violations = Vec::new();
     for (limiter, report) in history.limiters.iter().enumerate() {
@@ -237,7 +249,9 @@ fn totals(history: &History) -> Vec<String> {
             (Outcome::Shed, report.health.shed_calls()),
         ] {
             let least = seen(outcome);
-            if !(least..=least + seen(Outcome::Cancelled)).contains(&counted) {
+            if !(least..=least + seen(Outcome::Cancelled) + seen(Outcome::Extended))
+                .contains(&counted)
+            {
                 violations
                     .push(format!("limiter {limiter}: {least} {outcome:?}, {counted} counted"));
             }

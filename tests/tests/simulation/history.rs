@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use ratelimit_core::{Error, Health, Permit};
+use ratelimit_core::{Error, Health, LimitStatus, Permit};
 use ratelimit_tests::Traffic;
 
-use crate::rules::Request;
+use crate::rules::{BAN, Request};
 
 #[derive(Debug)]
 pub(crate) struct History {
@@ -44,6 +44,12 @@ pub(crate) struct Call {
     /// This is read just before the permit is given up.
     pub(crate) released: Option<Moment>,
     pub(crate) true_cost: Option<u64>,
+    /// Whether the true cost was given by `record`.
+    pub(crate) is_recorded: bool,
+    /// It is in the history as a call of its own too.
+    pub(crate) extension: Option<Box<Call>>,
+    /// What its error said was left of a ban.
+    pub(crate) ban: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +60,8 @@ pub(crate) enum Outcome {
     Degraded,
     Shed,
     Cancelled,
+    /// An extension was granted. Its caller cannot tell whether Redis decided that.
+    Extended,
 }
 
 /// Each `usize` is the limiter whose relay is at fault.
@@ -107,10 +115,42 @@ impl Outcome {
         match decision {
             Ok(permit) if permit.is_degraded() => Self::Degraded,
             Ok(_) => Self::Admitted,
-            Err(error) if error.is_unavailable() && error.retry_after().is_some() => Self::Shed,
-            Err(error) if error.is_degraded() => Self::Degraded,
-            Err(error) if error.is_limited() => Self::Denied,
-            Err(error) => panic!("the call is invalid: {error}"),
+            Err(error) => Self::of_refusal(error),
+        }
+    }
+
+    pub(crate) fn of_refusal(error: &Error) -> Self {
+        match error {
+            _ if error.is_unavailable() && error.retry_after().is_some() => Self::Shed,
+            _ if error.is_degraded() => Self::Degraded,
+            _ if error.is_limited() => Self::Denied,
+            _ => panic!("the call is invalid: {error}"),
+        }
+    }
+}
+
+impl Call {
+    pub(crate) fn new(
+        limiter: usize,
+        request: Request,
+        [started, decided]: [Moment; 2],
+        outcome: Outcome,
+        error: Option<&Error>,
+    ) -> Self {
+        let exceeded = error.map_or(&[][..], Error::exceeded);
+        let ban = exceeded.iter().find(|limit| limit.id() == BAN).and_then(LimitStatus::wait);
+        let (released, true_cost, is_recorded, extension) = Default::default();
+        Self {
+            limiter,
+            request,
+            started,
+            decided,
+            outcome,
+            released,
+            true_cost,
+            is_recorded,
+            extension,
+            ban,
         }
     }
 }
@@ -118,6 +158,15 @@ impl Outcome {
 impl History {
     pub(crate) fn with(&self, outcome: Outcome) -> impl Iterator<Item = &Call> {
         self.calls.iter().filter(move |call| call.outcome == outcome)
+    }
+
+    /// Whether Redis lost its data after deciding the ban that `denial` met, and before `call` ended.
+    ///
+    /// A limiter repeats a denial for up to a second, so the ban may be that much older than `denial`.
+    pub(crate) fn may_have_forgotten(&self, denial: &Call, call: &Call) -> bool {
+        let asked = denial.started.clock.saturating_sub(Duration::from_secs(1));
+        let mut earlier = self.calls.iter().filter(|other| other.decided.clock >= asked);
+        call.decided.wipes > 0 && earlier.any(|other| other.started.wipes < call.decided.wipes)
     }
 
     /// Adds up one of the limiters' totals.
@@ -154,7 +203,14 @@ impl fmt::Display for Call {
         let Request { rule, user, project, cost, .. } = request;
         write!(f, "limiter {limiter}, {rule:?}, user {user}, project {project}, cost {cost}: ")?;
         write!(f, "started {started}, {outcome:?} {decided}")?;
+        if let Some(left) = self.ban {
+            write!(f, ", banned for {left:?}")?;
+        }
+        if let Some(Self { request, outcome, decided, .. }) = self.extension.as_deref() {
+            write!(f, ", {} more {outcome:?} {decided}", request.cost)?;
+        }
         match (self.released, self.true_cost) {
+            (Some(at), Some(cost)) if self.is_recorded => write!(f, ", recorded {cost} {at}"),
             (Some(at), Some(cost)) => write!(f, ", settled to {cost} {at}"),
             (Some(at), None) => write!(f, ", dropped {at}"),
             (None, _) => Ok(()),

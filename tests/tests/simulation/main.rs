@@ -3,6 +3,7 @@
 mod checker;
 mod faults;
 mod history;
+mod quotas;
 mod rules;
 mod run;
 mod trouble;
@@ -36,7 +37,7 @@ fn the_promises_hold_under_faults() {
             100.0 * trouble::calm_share(&history)
         );
         let mut is_sound = true;
-        for (promise, check) in checker::PROMISES {
+        for (promise, check) in checker::PROMISES.iter().chain(quotas::PROMISES) {
             let violations = check(&history);
             if !violations.is_empty() {
                 is_sound = false;

@@ -1,14 +1,21 @@
 //! The policies that calls are made under.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use ratelimit_core::{Limit, Policy, RateContext};
+use ratelimit_core::{Limit, Period, Policy, RateContext};
 
 /// The number of the limits that only keep accounts, and never deny.
 const PLENTY: u64 = 1_000_000;
 const YEAR: Duration = Duration::from_hours(366 * 24);
 const WINDOW: Duration = Duration::from_secs(5);
 const TEAMS: usize = 4;
+/// The time of day at which a calendar turns, which is early in a run.
+pub(crate) const TURN: Duration = Duration::from_secs(25);
+/// The names of the rule's limit and of its ban.
+const RULE: &str = "rule";
+pub(crate) const BAN: &str = "ban";
+/// The names of the limits that keep accounts. The first is the team's.
+const BOOKS: [&str; 6] = ["team", "sliding", "twin", "fixed", "bucket", "calendar"];
 
 /// The one limit of a policy that can deny. It is counted by user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +25,8 @@ pub(crate) enum Rule {
     Bucket { number: u64, window: Duration, burst: u64 },
     Distinct { number: u64, window: Duration },
     Concurrent { number: u64 },
+    Daily { number: u64 },
+    Banning { number: u64, window: Duration, step: Duration },
 }
 
 /// The rules of ordinary calls. Their numbers are such that many calls are denied.
@@ -28,7 +37,12 @@ pub(crate) const MIXED: &[Rule] = &[
     Rule::Bucket { number: 40, window: WINDOW, burst: 20 },
     Rule::Distinct { number: 4, window: WINDOW },
     Rule::Concurrent { number: 3 },
+    Rule::Daily { number: 100 },
+    // A ban outlasts the window, so that only the ban keeps calls out.
+    Rule::Banning { number: 8, window: Duration::from_secs(2), step: WINDOW },
 ];
+/// The rule of users who make just two calls, of which the second is one too many.
+pub(crate) const ONCE: Rule = Rule::Banning { number: 1, window: YEAR, step: WINDOW };
 /// The rule of a flood. It has room for most of one, so that no remembered denial cuts it short.
 pub(crate) const FLOOD: Rule = Rule::Sliding { number: 1200, window: Duration::from_hours(1) };
 /// The rule of the slots that are held for a whole run.
@@ -63,11 +77,16 @@ impl Account {
 impl Rule {
     fn limit(self) -> Limit {
         match self {
-            Self::Sliding { number, window } => Limit::sliding(number, window),
+            Self::Sliding { number, window } | Self::Banning { number, window, .. } => {
+                Limit::sliding(number, window)
+            }
             Self::Fixed { number, window } => Limit::fixed(number, window),
             Self::Bucket { number, window, burst } => Limit::bucket(number, window).burst(burst),
             Self::Distinct { number, window } => Limit::distinct("project", number, window),
             Self::Concurrent { number } => Limit::concurrent(number),
+            Self::Daily { number } => {
+                Limit::calendar(number, Period::Day).anchor(UNIX_EPOCH + TURN)
+            }
         }
     }
 }
@@ -78,16 +97,28 @@ impl Request {
         Self { rule, user, project: 0, cost: 1, account: None }
     }
 
-    /// The limits are the rule's, the team's, and then the account's.
+    /// The limits are the rule's, the team's, the account's, and then any ban.
     pub(crate) fn policy(&self) -> Policy {
         let name = format!("{:?}", self.rule).replace(|c: char| !c.is_alphanumeric(), "");
-        let builder = Policy::builder(name)
-            .per(["user"], self.rule.limit())
-            .per(["team"], Limit::sliding(PLENTY, YEAR))
-            .per(["account"], Limit::sliding(PLENTY, YEAR))
-            .per(["account"], Limit::fixed(PLENTY, YEAR))
-            .per(["account"], Limit::bucket(1, YEAR).burst(PLENTY));
+        let [team, sliding, twin, fixed, bucket, calendar] = BOOKS;
+        let mut builder = Policy::builder(name)
+            .per(["user"], self.rule.limit().name(RULE))
+            .per(["team"], Limit::sliding(PLENTY, YEAR).name(team))
+            .per(["account"], Limit::sliding(PLENTY, YEAR).name(sliding))
+            .per(["account"], Limit::sliding(PLENTY, YEAR).name(twin))
+            .per(["account"], Limit::fixed(PLENTY, YEAR).name(fixed))
+            .per(["account"], Limit::bucket(1, YEAR).burst(PLENTY).name(bucket))
+            .per(["account"], Limit::calendar(PLENTY, Period::Year).name(calendar));
+        if let Rule::Banning { step, .. } = self.rule {
+            builder = builder.per(["user"], Limit::ban([step, 2 * step]).name(BAN));
+        }
         builder.cost(self.cost).build().unwrap()
+    }
+
+    /// Returns the ids of the limits that count cost.
+    pub(crate) fn metered(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let has_cost = !matches!(self.rule, Rule::Distinct { .. } | Rule::Concurrent { .. });
+        BOOKS.into_iter().chain(has_cost.then_some(RULE))
     }
 
     pub(crate) fn context(&self) -> RateContext {

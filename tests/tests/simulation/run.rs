@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use crate::faults::{self, Server};
 use crate::history::{Call, History, Kept, Reading, Report};
-use crate::rules::{KEPT, Request};
+use crate::rules::{BAN, KEPT, Request};
 use crate::workload;
 use crate::world::{LIMITERS, World};
 
@@ -120,5 +120,6 @@ async fn read_accounts(world: &World, calls: &[Call]) -> BTreeMap<usize, Reading
 /// Returns what Redis has used of each of the request's limits.
 async fn used(world: &World, request: Request) -> Vec<u64> {
     let usage = world.auditor.peek(&request.policy(), &request.context()).await.unwrap();
-    usage.limits().iter().map(|limit| limit.capacity() - limit.remaining()).collect()
+    let counters = usage.limits().iter().filter(|limit| limit.id() != BAN);
+    counters.map(|limit| limit.capacity() - limit.remaining()).collect()
 }

@@ -10,7 +10,7 @@ use ratelimit_tests::GENEROUS;
 use tokio::time::sleep;
 
 use crate::history::Outcome;
-use crate::rules::{FLOOD, KEPT, MIXED, Request, Rule};
+use crate::rules::{FLOOD, KEPT, MIXED, ONCE, Request, Rule};
 use crate::world::{Running, World};
 
 const USERS: usize = 2;
@@ -36,6 +36,11 @@ pub(crate) async fn caller(world: Arc<World>, limiter: usize, mut rng: Rng) {
             let equal =
                 (0..rng.usize(2..8)).map(|_| one_call(&world, limiter, request, rng.fork()));
             join_all(equal).await;
+        } else if rng.usize(..10) == 0 {
+            one_too_many(&world, limiter).await;
+        } else if rng.usize(..4) == 0 {
+            let request = Request { account: Some(world.new_account()), ..request };
+            stream(&world, limiter, request, rng.fork()).await;
         } else {
             let request = Request { account: Some(world.new_account()), ..request };
             one_call(&world, limiter, request, rng.fork()).await;
@@ -54,6 +59,33 @@ async fn one_call(world: &World, limiter: usize, request: Request, mut rng: Rng)
     let settling = world.end(running, rng.choice([None, Some(less), Some(more)]).unwrap());
     if rng.bool() {
         settling.await;
+    }
+}
+
+/// A stream records its cost before an extension, after it or both, or has no extension.
+async fn stream(world: &World, limiter: usize, request: Request, mut rng: Rng) {
+    let Some(mut running) = world.call(limiter, request, GENEROUS).await else { return };
+    let shape = rng.usize(..4);
+    if shape > 0 {
+        running.record(rng.u64(..=8));
+    }
+    sleep(millis(&mut rng, 20)).await;
+    if shape < 3 {
+        world.extend(&mut running, rng.u64(1..=5)).await;
+    }
+    if shape < 2 {
+        running.record(rng.u64(..=12));
+    }
+    world.end(running, None).await;
+}
+
+/// Makes both calls of a new user.
+async fn one_too_many(world: &World, limiter: usize) {
+    let request = Request::plain(ONCE, world.new_account().id);
+    for _ in 0..2 {
+        if let Some(running) = world.call(limiter, request, GENEROUS).await {
+            world.end(running, None).await;
+        }
     }
 }
 

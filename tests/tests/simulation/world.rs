@@ -41,6 +41,14 @@ pub(crate) struct Running {
     permit: Permit,
 }
 
+impl Running {
+    /// Records this cost on every limit that counts cost.
+    pub(crate) fn record(&mut self, cost: u64) {
+        self.call.request.metered().for_each(|id| self.permit.record(id, cost));
+        (self.call.true_cost, self.call.is_recorded) = (Some(cost), true);
+    }
+}
+
 impl World {
     pub(crate) async fn new(redis: &Redis) -> Self {
         let (clock, began) = (ManualClock::new(), Instant::now());
@@ -106,13 +114,26 @@ impl World {
         assert!(decision.is_ok() || patience < GENEROUS, "{request:?} hangs since {started}");
         let (outcome, decided) =
             (decision.as_ref().map_or(Outcome::Cancelled, Outcome::of), self.now());
-        let call =
-            Call { limiter, request, started, decided, outcome, released: None, true_cost: None };
+        let error = decision.as_ref().ok().and_then(|decision| decision.as_ref().err());
+        let call = Call::new(limiter, request, [started, decided], outcome, error);
         if let Ok(Ok(permit)) = decision {
             return Some(Running { call, permit });
         }
         self.calls.lock().unwrap().push(call);
         None
+    }
+
+    /// Asks for more of every limit on cost. What is granted adds to any record.
+    pub(crate) async fn extend(&self, Running { call, permit }: &mut Running, cost: u64) {
+        let (request, started) = (Request { cost, account: None, ..call.request }, self.now());
+        let error = permit.extend(request.metered().map(|id| (id, cost))).await.err();
+        let outcome = error.as_ref().map_or(Outcome::Extended, Outcome::of_refusal);
+        let extension =
+            Call::new(call.limiter, request, [started, self.now()], outcome, error.as_ref());
+        call.true_cost =
+            call.true_cost.map(|record| record + if error.is_none() { cost } else { 0 });
+        call.extension = Some(Box::new(extension.clone()));
+        self.calls.lock().unwrap().push(extension);
     }
 
     /// Settles the call or drops its permit at once. The future waits for any settlement.
@@ -121,7 +142,9 @@ impl World {
         Running { call, permit }: Running,
         true_cost: Option<u64>,
     ) -> impl Future<Output = ()> + use<> {
-        self.calls.lock().unwrap().push(Call { released: Some(self.now()), true_cost, ..call });
+        let call =
+            Call { released: Some(self.now()), true_cost: true_cost.or(call.true_cost), ..call };
+        self.calls.lock().unwrap().push(call);
         let settling = true_cost.map(|cost| permit.settle(cost));
         async {
             if let Some(settling) = settling {
