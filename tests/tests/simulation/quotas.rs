@@ -58,7 +58,10 @@ fn overstated(history: &History, denial: &Call) -> Duration {
             && source.started.real < denial.started.real
             && source.decided.clock + Duration::from_secs(1) >= denial.started.clock
     });
-    sources.map(|source| source.decided.clock - source.started.clock).max().unwrap_or_default()
+    sources
+        .map(|source| source.decided.clock.saturating_sub(source.started.clock))
+        .max()
+        .unwrap_or_default()
 }
 
 /// No ban comes before such a user's last call, so one that Redis did not tell of began without it.
