@@ -37,6 +37,7 @@ impl Engine {
             return PendingDecision::ready(refuse(call.definition, &plan.options, error));
         }
         plan.starts_bans = call.definition.has_steps && !plan.options.shadow;
+        plan.is_watched = plan.may_adjust() || plan.options.wait > 0 || DecisionLog::is_in_scope();
         self.decide(plan)
     }
 
@@ -224,7 +225,7 @@ impl Engine {
         let reason = match outcome {
             Ok(()) if plan.fits() => {
                 telemetry::admitted(&plan.definition, is_degraded);
-                if !plan.options.shadow {
+                if plan.is_watched && !plan.options.shadow {
                     DecisionLog::admitted(plan);
                 }
                 return Ok(Permit::new(self, plan));

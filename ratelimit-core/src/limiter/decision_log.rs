@@ -62,6 +62,11 @@ impl DecisionLog {
         LOG.try_with(Self::clone).ok()
     }
 
+    #[inline]
+    pub(super) fn is_in_scope() -> bool {
+        LOG.try_with(|_| ()).is_ok()
+    }
+
     pub(crate) fn enter<T>(&self, work: impl FnOnce() -> T) -> T {
         LOG.sync_scope(self.clone(), work)
     }

@@ -32,6 +32,8 @@ pub(crate) struct Plan<'a> {
     pub(crate) degraded: Option<StoreError>,
     /// Whether a denial of its check starts bans.
     pub(crate) starts_bans: bool,
+    /// Whether anyone will read its balances if it is admitted. If not, a store may leave them out.
+    pub(crate) is_watched: bool,
     /// Whether it was let through unseen, so that its items have no cost and no balance.
     pub(crate) is_waived: bool,
     /// The receipts of each item, if the call [may be adjusted](Self::may_adjust) and any store gave some.
@@ -84,6 +86,7 @@ impl<'a> Plan<'a> {
             own_costs: 0,
             degraded: None,
             starts_bans: false,
+            is_watched: true,
             is_waived: false,
             receipts: Vec::new(),
         }
@@ -101,6 +104,7 @@ impl<'a> Plan<'a> {
             own_costs: self.own_costs,
             degraded: self.degraded.take(),
             starts_bans: self.starts_bans,
+            is_watched: self.is_watched,
             is_waived: self.is_waived,
             receipts: std::mem::take(&mut self.receipts),
         })

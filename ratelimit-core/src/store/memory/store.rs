@@ -79,7 +79,9 @@ impl Store for MemoryStore {
         for at in 0..items.len() {
             let item = &mut plan.items[at];
             let receipt = locked.charge(at, &item.charge);
-            if let Some(counter) = locked.counter(at) {
+            if plan.is_watched
+                && let Some(counter) = locked.counter(at)
+            {
                 item.balance = counter.balance(0, now);
             }
             if keeps_receipts {
