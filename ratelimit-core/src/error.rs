@@ -1,9 +1,9 @@
 //! Why a call did not run.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
+use std::{fmt, io};
 
 use crate::context::{Builtin, Field};
 use crate::policy::Definition;
@@ -35,6 +35,8 @@ struct Inner {
     reason: Reason,
     is_internal: AtomicBool,
     is_handled: AtomicBool,
+    /// Whether it was given to a function's `on_refusal`, which may have answered with it or fallen back.
+    is_intercepted: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -60,6 +62,7 @@ impl Error {
             reason,
             is_internal: false.into(),
             is_handled: false.into(),
+            is_intercepted: false.into(),
         }))
     }
 
@@ -69,6 +72,7 @@ impl Error {
             reason,
             is_internal: false.into(),
             is_handled: false.into(),
+            is_intercepted: false.into(),
         }))
     }
 
@@ -145,6 +149,10 @@ impl Error {
         self.clone()
     }
 
+    pub(crate) fn set_intercepted(&self) {
+        self.0.is_intercepted.store(true, Relaxed);
+    }
+
     pub(crate) fn set_internal(&self) {
         self.0.is_internal.store(true, Relaxed);
     }
@@ -154,7 +162,13 @@ impl Error {
         !self.is_limited() && !self.is_unavailable()
     }
 
+    /// Whether the application has called [`handled`](Self::handled), or `on_refusal` has had it.
     pub(crate) fn is_handled(&self) -> bool {
+        self.is_dismissed() || self.0.is_intercepted.load(Relaxed)
+    }
+
+    /// Whether the application has called [`handled`](Self::handled), so that no response is about it.
+    pub(crate) fn is_dismissed(&self) -> bool {
         self.0.is_handled.load(Relaxed)
     }
 
@@ -172,6 +186,22 @@ impl Error {
 impl From<ConfigError> for Error {
     fn from(error: ConfigError) -> Self {
         Self::without_policy(Reason::Config(error))
+    }
+}
+
+/// The kind is `QuotaExceeded` for a denial, `ResourceBusy` if the store could not decide, and otherwise
+/// `Other`. [`io::Error::get_ref`] and [`io::Error::downcast`] give the error back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        // `WouldBlock` and `Interrupted` would make readers and writers retry at once.
+        let kind = if error.is_limited() {
+            io::ErrorKind::QuotaExceeded
+        } else if error.is_unavailable() {
+            io::ErrorKind::ResourceBusy
+        } else {
+            io::ErrorKind::Other
+        };
+        Self::new(kind, error)
     }
 }
 

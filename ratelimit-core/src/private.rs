@@ -139,7 +139,10 @@ pub fn refuse<R: Refusable>(error: Error) -> R {
 /// Marks an error for `on_refusal` as handled, unless it is the application's own mistake.
 #[must_use]
 pub fn handled(error: Error) -> Error {
-    if error.is_mistake() { error } else { error.handled() }
+    if !error.is_mistake() {
+        error.set_intercepted();
+    }
+    error
 }
 
 pub fn apply<R>(on_refusal: impl FnOnce(Error) -> R, error: Error) -> R {

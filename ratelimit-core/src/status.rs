@@ -173,3 +173,41 @@ impl Usage {
         self.is_degraded
     }
 }
+
+/// Users serve this shape from their own APIs, so no field may be renamed or removed.
+#[cfg(feature = "serde")]
+mod serialize {
+    use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+    use super::{LimitStatus, Usage};
+    use crate::time::{MILLISECOND, micros};
+
+    /// A struct of `id`, `number`, `capacity`, `used`, `remaining`, `window_ms`, `wait_ms` and
+    /// `refill_ms`. Times are rounded up, and are null where the method gives `None`. Needs the
+    /// `serde` feature.
+    impl Serialize for LimitStatus {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let millis = |time| micros(time).div_ceil(MILLISECOND);
+            let mut fields = serializer.serialize_struct("LimitStatus", 8)?;
+            fields.serialize_field("id", self.id())?;
+            fields.serialize_field("number", &self.number)?;
+            fields.serialize_field("capacity", &self.capacity)?;
+            fields.serialize_field("used", &self.used)?;
+            fields.serialize_field("remaining", &self.remaining())?;
+            fields.serialize_field("window_ms", &self.window().map(millis))?;
+            fields.serialize_field("wait_ms", &self.wait().map(millis))?;
+            fields.serialize_field("refill_ms", &millis(self.refill()))?;
+            fields.end()
+        }
+    }
+
+    /// A struct of `limits` and `degraded`. Needs the `serde` feature.
+    impl Serialize for Usage {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let mut fields = serializer.serialize_struct("Usage", 2)?;
+            fields.serialize_field("limits", &self.limits)?;
+            fields.serialize_field("degraded", &self.is_degraded)?;
+            fields.end()
+        }
+    }
+}

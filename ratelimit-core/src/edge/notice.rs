@@ -3,6 +3,7 @@
 //! An error's own text is for the log. It may hold a module path, or the state of the store.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::Error;
 use crate::sampler::Sampler;
@@ -14,7 +15,7 @@ pub(super) enum Notice {
     Limited(Option<u64>),
     /// A limit is 0, so no request fits, however small.
     Closed,
-    /// With the whole seconds after which to try again, if the call was shed.
+    /// With the whole seconds after which to try again, if the call was shed or the policy is internal.
     Unavailable(Option<u64>),
     /// The application's mistake, such as a missing field.
     Fault,
@@ -22,16 +23,28 @@ pub(super) enum Notice {
 
 impl Notice {
     pub(super) fn of(error: &Error) -> Self {
-        let seconds = error.retry_after().map(|wait| whole_seconds(wait).max(1));
-        if error.is_closed() {
-            Self::Closed
-        } else if error.is_limited() {
-            Self::Limited(seconds)
-        } else if error.is_unavailable() {
-            Self::Unavailable(seconds)
-        } else {
+        let seconds = Self::wait(error).map(|wait| whole_seconds(wait).max(1));
+        if error.is_mistake() {
             Self::Fault
+        } else if error.is_unavailable() || error.is_internal() {
+            Self::Unavailable(seconds)
+        } else if error.is_closed() {
+            Self::Closed
+        } else {
+            Self::Limited(seconds)
         }
+    }
+
+    /// Returns how long the client is told to wait. An internal policy's refusal always has a wait.
+    pub(super) fn wait(error: &Error) -> Option<Duration> {
+        let is_ours = error.is_internal() && !error.is_mistake();
+        error.retry_after().or(is_ours.then_some(Duration::from_secs(1)))
+    }
+
+    /// Whether the client is over a limit of its own, and so may be told which.
+    #[cfg(feature = "_web")]
+    pub(super) fn is_denial(self) -> bool {
+        matches!(self, Self::Limited(_) | Self::Closed)
     }
 
     /// Returns the whole seconds after which the client may try again, if that is known.

@@ -31,15 +31,17 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let notice = Notice::issue(&error);
         let (code, message) = (Code::from_i32(grpc::code(notice).into()), notice.to_string());
-        if !error.is_limited() && notice.retry_after().is_none() {
+        if !notice.is_denial() && notice.retry_after().is_none() {
             return Self::new(code, message);
         }
         let mut details = ErrorDetails::new();
-        for limit in error.exceeded() {
-            details.add_quota_failure_violation(label(limit), "rate limit exceeded");
+        if notice.is_denial() {
+            for limit in error.exceeded() {
+                details.add_quota_failure_violation(label(limit), "rate limit exceeded");
+            }
         }
         let mut pushback = (-1).into();
-        if let Some(wait) = error.retry_after() {
+        if let Some(wait) = Notice::wait(&error) {
             details.set_retry_info(Some(wait));
             pushback = micros(wait).div_ceil(MILLISECOND).into();
         }

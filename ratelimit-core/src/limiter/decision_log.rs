@@ -128,10 +128,10 @@ impl DecisionLog {
 
     /// The most serious of the refusals that the application has not said that it handled.
     pub(crate) fn refusal(&self) -> Option<Error> {
-        self.refusal_where(|_| true)
+        self.refusal_where(|error| !error.is_handled())
     }
 
-    /// Like [`refusal`](Self::refusal), among those that `is_wanted` accepts.
+    /// The most serious of the refusals that `is_wanted` accepts.
     pub(crate) fn refusal_where(&self, is_wanted: impl Fn(&Error) -> bool) -> Option<Error> {
         most_serious(&self.0.record.lock().refusals, is_wanted)
     }
@@ -140,7 +140,7 @@ impl DecisionLog {
     #[cfg(feature = "graphql")]
     pub(crate) fn take_refusal(&self) -> Option<Error> {
         let refusals = std::mem::take(&mut self.0.record.lock().refusals);
-        most_serious(&refusals, |_| true)
+        most_serious(&refusals, |error| !error.is_handled())
     }
 
     /// Notes that a stream has sent a message, so that an old refusal does not explain its end.
@@ -165,7 +165,7 @@ impl DecisionLog {
 #[cfg(any(feature = "_web", feature = "graphql"))]
 fn most_serious(refusals: &[Refusal], is_wanted: impl Fn(&Error) -> bool) -> Option<Error> {
     let errors = refusals.iter().map(|refusal| &refusal.error);
-    let errors = errors.filter(|error| !error.is_handled() && is_wanted(error));
+    let errors = errors.filter(|error| is_wanted(error));
     errors.max_by_key(|error| seriousness(error)).cloned()
 }
 

@@ -60,7 +60,11 @@ impl Format {
 }
 
 pub(in crate::edge) fn status(error: &Error) -> StatusCode {
-    match Notice::of(error) {
+    status_of(Notice::of(error))
+}
+
+pub(in crate::edge) fn status_of(notice: Notice) -> StatusCode {
+    match notice {
         Notice::Limited(_) | Notice::Closed => StatusCode::TOO_MANY_REQUESTS,
         Notice::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         Notice::Fault => StatusCode::INTERNAL_SERVER_ERROR,
@@ -111,7 +115,7 @@ fn problem(error: &Error, title: &str, notice: Notice) -> String {
         "status": status(error).as_u16(),
         "detail": notice.to_string(),
     });
-    if error.is_limited() {
+    if notice.is_denial() {
         problem["type"] = QUOTA_EXCEEDED.into();
         problem["violated-policies"] = error.exceeded().iter().map(label).collect();
     }

@@ -86,12 +86,22 @@ impl RequestScope {
     /// Whether the limiter has decided anything that the response might tell of.
     #[cfg(feature = "actix")]
     pub(in crate::edge) fn has_decisions(&self) -> bool {
-        self.log.refusal().is_some() || self.log.with_limits(|limits| !limits.is_empty())
+        self.log.refusal_where(|_| true).is_some()
+            || self.log.with_limits(|limits| !limits.is_empty())
     }
 
     /// The request's refusal that this status would answer, if it has one.
+    ///
+    /// Failing one that escaped, it is one that `on_refusal` had, or an internal denial that the
+    /// application chose to answer with a 429.
     pub(in crate::edge) fn refusal_with(&self, status: StatusCode) -> Option<Error> {
-        self.log.refusal_where(|error| refusal::status(error) == status)
+        let answers = |error: &Error| refusal::status(error) == status;
+        let is_denial =
+            |error: &Error| status == StatusCode::TOO_MANY_REQUESTS && error.is_limited();
+        let log = &self.log;
+        log.refusal_where(|error| answers(error) && !error.is_handled())
+            .or_else(|| log.refusal_where(|error| answers(error) && !error.is_dismissed()))
+            .or_else(|| log.refusal_where(|error| is_denial(error) && !error.is_dismissed()))
     }
 
     /// Notes that the response's stream has sent a message.
@@ -122,12 +132,13 @@ impl RequestScope {
         }
     }
 
-    /// Writes the limits that a denial exceeded, or else all.
+    /// Writes the limits that the client exceeded, or else all.
     fn write_limits(&self, refusal: Option<&Error>, headers: &mut impl Headers) {
         let style = self.layer.settings.style;
         if style == HeaderStyle::None {
             return;
         }
+        let refusal = refusal.filter(|error| !error.is_internal());
         self.log.with_limits(|logged| {
             let shown = logged.iter().filter(|logged| !logged.is_secret);
             let mut limits: SmallVec<[Shown<'_>; 8]> = match refusal.map(Error::exceeded) {
