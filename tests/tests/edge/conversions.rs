@@ -99,11 +99,12 @@ async fn each_refusal_has_its_status_its_safe_text_and_its_io_kind() {
 
 #[tokio::test]
 async fn a_usage_is_serialized_in_a_stable_shape() {
+    let streams = 0;
     let policy = policy!(
         name = "plan",
         per_user = sliding(10, "1m", name = "tokens", cost = 6),
         per_user = bucket(1, "1s", burst = 5),
-        per_user = concurrent(0),
+        per_user = concurrent(streams),
     );
     let spending = policy!(name = "plan", per_user = sliding(10, "1m", name = "tokens", cost = 6));
     let (clock, ada) = (ManualClock::new(), RateContext::new().user("ada"));

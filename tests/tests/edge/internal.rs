@@ -1,5 +1,7 @@
 //! Limits that are the service's own or a vendor's, and not the client's.
 
+use std::sync::LazyLock;
+
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
@@ -12,7 +14,7 @@ use tonic_types::StatusExt;
 use crate::support::{BROWSER, CatchAll, layer, limiter, serve, spend, unavailable_limiter};
 
 static VENDOR: Policy = policy!(name = "vendor", global = sliding(1, "30s"), internal);
-static CLOSED: Policy = policy!(name = "vendor", global = sliding(0, "30s"), internal);
+static TOO_HEAVY: LazyLock<Policy> = LazyLock::new(|| VENDOR.with_cost(2));
 static CUSTOMER: Policy = policy!(name = "plan", per_ip = sliding(50, "1m"));
 
 const WAYS: [&str; 4] = ["/returned", "/hidden", "/route", "/text"];
@@ -63,7 +65,7 @@ async fn a_denial_is_a_503_that_shows_only_the_clients_own_limits() {
 async fn with_no_known_wait_the_client_is_told_one_second() {
     let (limiter, _redis) = unavailable_limiter();
     let failing = Site::serve(routes(&VENDOR).layer(layer().limiter(limiter))).await;
-    for site in [serve(routes(&CLOSED)).await, failing] {
+    for site in [serve(routes(&TOO_HEAVY)).await, failing] {
         for way in WAYS {
             let reply = site.get(way).fetch().await;
             assert_eq!((reply.status, reply.header("retry-after")), (503, Some("1")), "{way}");
@@ -82,7 +84,7 @@ async fn a_missing_field_is_still_a_500() {
 async fn grpc_is_unavailable_with_a_wait_and_no_violations() {
     let limiter = limiter();
     limiter.scope(spend(&VENDOR)).await.unwrap();
-    for (policy, seconds) in [(&VENDOR, 30), (&CLOSED, 1)] {
+    for (policy, seconds) in [(&VENDOR, 30), (&*TOO_HEAVY, 1)] {
         let status = Status::from(limiter.scope(spend(policy)).await.unwrap_err());
         assert_eq!(status.code(), Code::Unavailable);
         let delay = status.get_details_retry_info().unwrap().retry_delay;
