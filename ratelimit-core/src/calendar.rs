@@ -74,6 +74,12 @@ impl Calendar {
         std::array::from_fn(|_| turns.next().and_then(|turn| turn.try_into().ok()).unwrap_or(0))
     }
 
+    /// Returns how long after a whole second each turn is.
+    #[cfg(feature = "_web")]
+    pub(crate) fn subsecond(self) -> Micros {
+        Micros::from(self.anchor.subsec_nanosecond().unsigned_abs()) / 1_000
+    }
+
     /// Returns about how many units `time` is after the anchor.
     fn estimate(self, time: i64) -> i64 {
         let local =

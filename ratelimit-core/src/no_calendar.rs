@@ -13,6 +13,11 @@ impl Calendar {
         Err("needs the `calendar` feature of `ratelimit-core`: turn it on".into())
     }
 
+    #[cfg(feature = "_web")]
+    pub(crate) fn subsecond(self) -> Micros {
+        match self {}
+    }
+
     pub(crate) fn turns<const N: usize>(self, _: Micros) -> [Micros; N] {
         match self {}
     }

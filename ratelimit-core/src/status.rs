@@ -18,6 +18,9 @@ pub struct LimitStatus {
     pub(crate) used: u64,
     pub(crate) wait: Option<Micros>,
     pub(crate) refill: Micros,
+    /// How long after a whole second a calendar turns. It is 0 for any other limit.
+    #[cfg(feature = "_web")]
+    pub(crate) subsecond: Micros,
 }
 
 impl LimitStatus {
@@ -31,6 +34,11 @@ impl LimitStatus {
             used: if item.is_ban() { item.balance.used.min(1) } else { item.balance.used },
             wait: Some(item.balance.wait),
             refill: item.balance.refill,
+            #[cfg(feature = "_web")]
+            subsecond: match item.charge.detail {
+                crate::algorithm::Detail::Calendar(calendar) => calendar.subsecond(),
+                _ => 0,
+            },
         }
     }
 
@@ -118,6 +126,11 @@ impl LimitStatus {
     #[must_use]
     pub fn is_exceeded(&self) -> bool {
         self.wait != Some(0)
+    }
+
+    #[cfg(feature = "_web")]
+    pub(crate) fn kind(&self) -> crate::grammar::Kind {
+        self.definition.limits[self.index].kind
     }
 
     /// Orders limits by how long they hold a call up.

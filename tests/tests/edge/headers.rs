@@ -196,6 +196,62 @@ async fn a_fixed_window_resets_at_its_end_whatever_the_latency() {
 }
 
 #[tokio::test]
+async fn a_name_is_the_id_and_a_ban_shows_only_in_force_and_with_no_unit() {
+    let policy = policy!(
+        name = "p",
+        per_ip = sliding(1, "1m", name = "tries"),
+        per_ip = calendar(5, "week"),
+        per_ip = ban("1h"),
+    );
+    let ietf = site(HeaderStyle::Ietf, &policy, StatusCode::OK).await;
+    assert_eq!(
+        ietf.get("/").fetch().await.header("ratelimit-policy"),
+        Some(r#""p/tries";q=1;w=60, "p/ip:calendar:week";q=5;w=604800"#)
+    );
+    let reply = ietf.get("/").fetch().await;
+    assert_eq!(reply.header("ratelimit-policy"), Some(r#""p/ip:ban";q=1, "p/tries";q=1;w=60"#));
+    assert_eq!(reply.header("ratelimit"), Some(r#""p/ip:ban";r=0;t=3600, "p/tries";r=0;t=60"#));
+    assert_eq!(reply.header("retry-after"), Some("3600"));
+
+    for (style, prefix, used, name) in [
+        (HeaderStyle::GitHub, "x-ratelimit", "used", "resource"),
+        (HeaderStyle::GitLab, "ratelimit", "observed", "name"),
+    ] {
+        let site = site(style, &policy, StatusCode::OK).await;
+        for (label, seconds) in [("p/tries", 60), ("p/ip:ban", 3_600)] {
+            let earliest = seconds_from_now(seconds);
+            let reply = site.get("/").fetch().await;
+            let header = |suffix| reply.header(&format!("{prefix}-{suffix}")).unwrap();
+            assert_eq!(["limit", "remaining", used, name].map(header), ["1", "0", "1", label]);
+            let reset = header("reset").parse().unwrap();
+            assert!((earliest..=seconds_from_now(seconds + 1)).contains(&reset));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_calendar_resets_at_its_turn_whatever_the_latency() {
+    let turn = seconds_from_now(3 * 86_400);
+    for (millis, reset) in [(0, turn), (200, turn + 1), (900, turn + 1)] {
+        let anchor = SystemTime::UNIX_EPOCH + Duration::from_millis(turn * 1_000 + millis);
+        let policy = policy!(name = "monthly", per_ip = calendar(9_999, "month", anchor = anchor));
+        let clock = ManualClock::new();
+        let limiter = Limiter::builder().clock(&clock).build().unwrap();
+        let routes = Router::new().route("/", get(async || ())).layer(RateLimitLayer::new(policy));
+        let layer = layer().limiter(limiter).header_style(HeaderStyle::GitHub);
+        let (site, lead) = (Site::serve(routes.layer(layer)).await, Duration::from_millis(300));
+        // The store's clock is first behind ours, and then ahead of it.
+        for ahead in [Duration::ZERO, 2 * lead] {
+            eventually("the reset is the period's end", async || {
+                clock.set(SystemTime::now() + ahead - lead);
+                site.get("/").fetch().await.header("x-ratelimit-reset") == Some(&reset.to_string())
+            })
+            .await;
+        }
+    }
+}
+
+#[tokio::test]
 async fn with_no_style_only_retry_after_is_sent() {
     let site = site(HeaderStyle::None, &API, StatusCode::OK).await;
     for retry_after in [None, None, Some("60")] {

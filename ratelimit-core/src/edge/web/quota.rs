@@ -12,7 +12,7 @@ use crate::time::{Micros, SECOND, since_epoch, whole_seconds};
 
 /// Which headers tell a client where it stands. Needs the `tower` or the `actix` feature.
 ///
-/// No style shows a field's value, a module path, or a policy that counts errors.
+/// No style shows a field's value, a module path, or a policy that is internal or counts errors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HeaderStyle {
@@ -110,7 +110,10 @@ fn write_ietf(limits: &[Shown<'_>], headers: &mut impl Headers) {
         policies.extend([";q=", digits.format(limit.number())]);
         match limit.window() {
             Some(window) => policies.extend([";w=", digits.format(whole_seconds(window))]),
-            None => policies.push_str(";qu=\"concurrent-requests\""),
+            None if limit.kind() == Kind::Concurrent => {
+                policies.push_str(";qu=\"concurrent-requests\"");
+            }
+            None => {}
         }
         states.extend([";r=", digits.format(limit.remaining())]);
         if let Some(reset) = reset(limit) {
@@ -143,15 +146,16 @@ impl Names {
     }
 }
 
-/// Moves a time that is near the end of a `fixed` window onto it.
+/// Moves a time that is near the end of a `fixed` window or a calendar's period onto it.
 ///
-/// Such a window ends on a whole second, where the least jitter would change the rounded time.
+/// Those mostly end on a whole second, where the least jitter would change the rounded time.
 fn without_latency(limit: &LimitStatus, time: Micros) -> Micros {
-    let definition = &limit.definition.limits[limit.index];
-    if definition.kind != Kind::Fixed {
-        return time;
-    }
-    let end = (time + definition.window / 2) / definition.window * definition.window;
+    let step = match limit.kind() {
+        Kind::Fixed => limit.definition.limits[limit.index].window,
+        Kind::Calendar => SECOND,
+        _ => return time,
+    };
+    let end = (time + step / 2).saturating_sub(limit.subsecond) / step * step + limit.subsecond;
     if end.abs_diff(time) <= SECOND / 2 { end } else { time }
 }
 
