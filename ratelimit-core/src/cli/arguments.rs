@@ -55,7 +55,7 @@ pub(super) enum Command {
     /// Clear one caller's counters
     ///
     /// Clears the counters of every value that you name, and no others: --user leaves the budgets
-    /// that the user shares with a project or with everyone.
+    /// that the user shares with a project or with everyone. It lifts a ban, and forgets its steps.
     Reset {
         /// List what would be cleared, and clear nothing
         #[arg(long)]
@@ -106,7 +106,7 @@ pub(super) struct Scope {
     /// Only this policy
     #[arg(long, value_name = "NAME", value_parser = policy_name)]
     pub(super) policy: Option<Arc<str>>,
-    /// Only this limit, such as project:sliding:5m
+    /// Only this limit, by its name or an id such as project:sliding:5m
     #[arg(long, value_name = "ID", value_parser = limit)]
     pub(super) limit: Option<Box<str>>,
     /// List at most this many counters, the most used first
@@ -125,8 +125,8 @@ fn field(text: &str) -> Result<(String, String), String> {
 }
 
 fn limit(text: &str) -> Result<Box<str>, String> {
-    limit_id::parse(text).map(|limit| limit.id).map_err(|problem| {
-        let is_count = text.parse::<u64>().is_ok();
-        if is_count { format!("to list that many counters, use --rows {text}") } else { problem }
-    })
+    if text.parse::<u64>().is_ok() {
+        return Err(format!("to list that many counters, use --rows {text}"));
+    }
+    limit_id::parse(text).map(|limit| limit.text)
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::limit_id;
+use super::limit_id::{self, LimitId};
 use crate::context::{Builtin, Content, Field, PackedValue};
-use crate::grammar::MAX_NUMBER;
-use crate::policy::{LimitDefinition, Number};
+use crate::grammar::{Kind, MAX_NUMBER};
+use crate::policy::Number;
 use crate::{RateContext, Value};
 
 /// What a policy does with its calls. Needs the `overrides` feature.
@@ -139,24 +139,43 @@ impl Condition {
 }
 
 impl Setting {
-    pub(super) fn number(limit: &LimitDefinition, number: Number) -> Result<Self, String> {
-        let most = limit.kind.max_number();
-        if number != Number::UNLIMITED && number.up_to(most).is_none() {
-            return Err(format!(
-                "the number of `{}` is out of range: use 0 to {most}, or make it unlimited",
-                limit.id
-            ));
-        }
-        Ok(Self::Number(limit.id.clone(), number))
+    pub(super) fn number(limit: &LimitId, number: Number) -> Result<Self, String> {
+        Self::Number(limit.text.clone(), number).checked(limit)
     }
 
-    pub(super) fn burst(limit: &LimitDefinition, burst: Number) -> Result<Self, String> {
-        if !limit.kind.has_burst() {
-            Err(format!("`{}` is given a burst, which only a bucket can have", limit.id))
-        } else if burst.up_to(MAX_NUMBER).is_none() {
-            Err(format!("the burst of `{}` is out of range: use 0 to {MAX_NUMBER}", limit.id))
-        } else {
-            Ok(Self::Burst(limit.id.clone(), burst))
+    pub(super) fn burst(limit: &LimitId, burst: Number) -> Result<Self, String> {
+        Self::Burst(limit.text.clone(), burst).checked(limit)
+    }
+
+    /// A name may be a bucket's, which takes the most. It is checked again when it meets its limit.
+    fn checked(self, limit: &LimitId) -> Result<Self, String> {
+        let kind = limit.kind.unwrap_or(Kind::Bucket);
+        if self.suits(kind) { Ok(self) } else { Err(self.objection(kind)) }
+    }
+
+    /// Whether a limit of this kind can take it.
+    pub(super) fn suits(&self, kind: Kind) -> bool {
+        match self {
+            Self::Mode(_) | Self::Number(_, Number::UNLIMITED) => true,
+            Self::Number(_, number) => {
+                kind != Kind::Ban && number.up_to(kind.max_number()).is_some()
+            }
+            Self::Burst(_, burst) => kind.has_burst() && burst.up_to(MAX_NUMBER).is_some(),
+        }
+    }
+
+    /// Says why it does not [suit](Self::suits) a limit of this kind.
+    pub(super) fn objection(&self, kind: Kind) -> String {
+        let (subject, most) = (self.subject(), kind.max_number());
+        match self {
+            Self::Number(id, _) if kind == Kind::Ban => {
+                format!("`{id}` is a ban, which has no number: make it unlimited to turn it off")
+            }
+            Self::Burst(id, _) if !kind.has_burst() => {
+                format!("`{id}` is given a burst, which only a bucket can have")
+            }
+            Self::Burst(..) => format!("{subject} is out of range: use 0 to {most}"),
+            _ => format!("{subject} is out of range: use 0 to {most}, or make it unlimited"),
         }
     }
 

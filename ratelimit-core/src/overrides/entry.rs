@@ -36,14 +36,16 @@ impl Override {
         self
     }
 
-    /// Sets the number of the limit with this id, such as `project:sliding:5m`. `None` is unlimited.
+    /// Sets the number of the limit with this name, or an id such as `project:sliding:5m`.
+    ///
+    /// `None` is unlimited, which is also how to turn a ban off.
     pub fn number(mut self, limit: impl AsRef<str>, number: impl Allowance) -> Self {
         let limit = limit_id::parse(limit.as_ref());
         self.settings.push(limit.and_then(|limit| Setting::number(&limit, number.to_number())));
         self
     }
 
-    /// Sets the burst of the bucket with this id, such as `org:bucket:1h`.
+    /// Sets the burst of the bucket with this name, or an id such as `org:bucket:1h`.
     pub fn burst(mut self, limit: impl AsRef<str>, burst: impl Integer) -> Self {
         let limit = limit_id::parse(limit.as_ref());
         self.settings.push(limit.and_then(|limit| Setting::burst(&limit, burst.to_number())));

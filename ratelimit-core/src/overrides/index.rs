@@ -11,7 +11,7 @@ use super::clause::{Clause, Condition, Effect, Origin, Setting};
 use super::{OverrideMode, Overrides};
 use crate::RateContext;
 use crate::context::{Content, Field};
-use crate::grammar::MAX_LIMITS;
+use crate::grammar::{Kind, MAX_LIMITS};
 use crate::policy::{Call, Definition, Number, Numbers};
 
 type Map<K, V> = hashbrown::HashMap<K, V, ahash::RandomState>;
@@ -29,6 +29,8 @@ pub(crate) struct Overridden {
 pub(super) struct Index {
     clauses: Arc<[Clause]>,
     matched: Box<[AtomicBool]>,
+    /// Why a clause does not suit a named limit that it has met. It then counts as unmatched.
+    objections: Box<[OnceLock<Box<str>>]>,
     exempt_from_all: Exempt,
     policies: Map<Arc<str>, Entries>,
     user: Field,
@@ -62,8 +64,11 @@ impl Index {
     /// A clause that had matched a call under `previous` still has.
     pub(super) fn new(overrides: Overrides, previous: Option<&Self>) -> Self {
         let Overrides { clauses } = overrides;
-        let proven: HashSet<String> =
-            previous.iter().flat_map(|index| index.those(true)).map(Clause::subject).collect();
+        let proven: HashSet<String> = previous
+            .iter()
+            .flat_map(|index| index.those(true))
+            .map(|(clause, _)| clause.subject())
+            .collect();
         let (mut exempt_from_all, mut policies) = (Exempt::default(), Map::<_, Entries>::default());
         for (position, clause) in clauses.iter().enumerate() {
             match &clause.policy {
@@ -78,6 +83,7 @@ impl Index {
                 .iter()
                 .map(|clause| proven.contains(&clause.subject()).into())
                 .collect(),
+            objections: clauses.iter().map(|_| OnceLock::new()).collect(),
             clauses,
             exempt_from_all,
             policies,
@@ -109,10 +115,13 @@ impl Index {
 
         let mut mode = None;
         let mut changes = [Numbers::new(Number::OMITTED); MAX_LIMITS];
-        let limit = |id: &str| call.definition.limits.iter().position(|limit| *limit.id == *id);
         positions.sort_unstable();
         for position in positions {
             let Effect::Set(_, setting) = &self.clauses[position].effect else { continue };
+            let limit = |id: &str| {
+                let at = call.definition.limits.iter().position(|limit| *limit.id == *id)?;
+                self.accepts(position, setting, call.definition.limits[at].kind).then_some(at)
+            };
             let applied = match setting {
                 Setting::Mode(new) => {
                     mode = Some(*new);
@@ -137,9 +146,26 @@ impl Index {
         Some(Overridden { numbers, shadow })
     }
 
+    /// Whether a limit of this kind can take the setting. If not, that is noted and logged, once.
+    fn accepts(&self, position: usize, setting: &Setting, kind: Kind) -> bool {
+        if setting.suits(kind) {
+            return true;
+        }
+        let (clause, objection) = (&self.clauses[position], &self.objections[position]);
+        if objection.get().is_none() && objection.set(setting.objection(kind).into()).is_ok() {
+            tracing::warn!(
+                policy = clause.policy.as_deref(),
+                at = %clause.origin,
+                "a rate-limit override is not applied: {}",
+                setting.objection(kind)
+            );
+        }
+        false
+    }
+
     /// Where each clause that has matched no call was written, in order.
     pub(super) fn unmatched_origins(&self) -> BTreeSet<Origin> {
-        self.those(false).map(|clause| clause.origin).collect()
+        self.those(false).map(|(clause, _)| clause.origin).collect()
     }
 
     pub(super) fn count_unmatched(&self) -> usize {
@@ -149,9 +175,11 @@ impl Index {
     /// A line for each clause that has matched no call, with the reason where it is known.
     pub(super) fn describe_unmatched(&self) -> Vec<String> {
         let mut unmatched: Vec<_> = self.those(false).collect();
-        unmatched.sort_by_key(|clause| clause.origin);
-        let describe = |clause: &Clause| {
-            let reason = self.reason(clause).map(|reason| format!(" ({reason})"));
+        unmatched.sort_by_key(|(clause, _)| clause.origin);
+        let describe = |(clause, objection): (&Clause, Option<&str>)| {
+            let reason = objection.map(|objection| format!("not applied: {objection}"));
+            let reason =
+                reason.or_else(|| self.reason(clause)).map(|reason| format!(" ({reason})"));
             format!("{}: {}{}", clause.origin, clause.subject(), reason.unwrap_or_default())
         };
         unmatched.into_iter().map(describe).collect()
@@ -168,9 +196,13 @@ impl Index {
         (!ids.contains(&&**id)).then(|| format!("the policy has `{}`", ids.join("`, `")))
     }
 
-    fn those(&self, matched: bool) -> impl Iterator<Item = &Clause> {
-        let clauses = self.clauses.iter().zip(&self.matched);
-        clauses.filter(move |(_, flag)| flag.load(Relaxed) == matched).map(|(clause, _)| clause)
+    /// The clauses that have matched a call, or those that have not, each with any objection to it.
+    fn those(&self, matched: bool) -> impl Iterator<Item = (&Clause, Option<&str>)> {
+        self.clauses.iter().enumerate().filter_map(move |(position, clause)| {
+            let objection = self.objections[position].get().map(|objection| &**objection);
+            let has_matched = self.matched[position].load(Relaxed) && objection.is_none();
+            (has_matched == matched).then_some((clause, objection))
+        })
     }
 
     fn is_in(&self, exempt: &Exempt, context: &RateContext) -> bool {

@@ -2,13 +2,26 @@
 
 use crate::context::Field;
 use crate::env::keyword;
-use crate::grammar::{Counts, Kind, check_field};
+use crate::grammar::{Counts, Kind, check_field, check_limit_name};
 use crate::policy::LimitDefinition;
 use crate::time::MILLISECOND;
 
-/// The limit that `text` names, with its fields in any order and its window in any units.
-pub(crate) fn parse(text: &str) -> Result<LimitDefinition, String> {
-    limit(text).map_err(|problem| format!("{text:?} is not a limit's id: {problem}"))
+/// A limit's id, spelled as the limit itself spells it.
+#[derive(Debug)]
+pub(crate) struct LimitId {
+    pub(crate) text: Box<str>,
+    /// This is `None` for a name, which does not tell the algorithm.
+    pub(super) kind: Option<Kind>,
+}
+
+/// Reads a limit's name, or else its fields in any order, its algorithm and its window in any units.
+pub(crate) fn parse(text: &str) -> Result<LimitId, String> {
+    if check_limit_name(text.trim()).is_ok() {
+        return Ok(LimitId { text: text.trim().into(), kind: None });
+    }
+    let limit =
+        limit(text).map_err(|problem| format!("{text:?} is not a limit's id: {problem}"))?;
+    Ok(LimitId { text: limit.id, kind: Some(limit.kind) })
 }
 
 fn limit(text: &str) -> Result<LimitDefinition, String> {
@@ -16,9 +29,9 @@ fn limit(text: &str) -> Result<LimitDefinition, String> {
         [fields, algorithm] => (fields, algorithm, None),
         [fields, algorithm, window] => (fields, algorithm, Some(window)),
         _ => {
-            return Err(
-                "give the fields, algorithm and window, as in \"project:sliding:5m\"".into()
-            );
+            return Err("give the limit's name, or its fields, algorithm and window, as in \
+                        \"project:sliding:5m\""
+                .into());
         }
     };
     let (algorithm, member) = algorithm
@@ -39,6 +52,12 @@ fn limit(text: &str) -> Result<LimitDefinition, String> {
         (Counts::RunningCalls | Counts::Nothing, None) => 0,
         (Counts::RunningCalls, Some(_)) => return Err("a concurrent limit has no window".into()),
         (Counts::Nothing, Some(_)) => return Err("a ban's steps are no part of its id".into()),
+        (Counts::CostInPeriod, None) => {
+            return Err("add the unit, as in \"org:calendar:month\"".into());
+        }
+        (Counts::CostInPeriod, Some(unit)) => {
+            kind.parse_window(&unit.to_ascii_lowercase())? * MILLISECOND
+        }
         (_, None) => return Err("add the window, as in \"project:sliding:5m\"".into()),
         (_, Some(window)) => kind.parse_window(window)? * MILLISECOND,
     };

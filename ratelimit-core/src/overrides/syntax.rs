@@ -9,11 +9,12 @@ use std::sync::Arc;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::OverrideMode;
 use super::clause::{self, Clause, Condition, Effect, Origin, Problem, Setting};
+use super::limit_id::{self, LimitId};
 use super::set::{Overrides, first_of};
-use super::{OverrideMode, limit_id};
 use crate::env::keyword;
-use crate::policy::{LimitDefinition, Number};
+use crate::policy::Number;
 use crate::{ConfigError, FieldValue, Value};
 
 type Node<'a> = Spanned<DeValue<'a>>;
@@ -86,8 +87,8 @@ impl Reader {
         for (id, node) in
             limits.and_then(|limits| self.table(limits, example)).into_iter().flatten()
         {
-            if let Some(definition) = self.checked(id, limit_id::parse(id.get_ref())) {
-                settings.extend(self.limit(&definition, node).into_iter().flatten());
+            if let Some(limit) = self.checked(id, limit_id::parse(id.get_ref())) {
+                settings.extend(self.limit(&limit, node).into_iter().flatten());
             }
         }
         let (policy, conditions) = (policy?, conditions?);
@@ -111,11 +112,7 @@ impl Reader {
         self.checked(when, Condition::all(conditions.into_iter().collect::<Option<_>>()?))
     }
 
-    fn limit(
-        &mut self,
-        definition: &LimitDefinition,
-        node: &Node<'_>,
-    ) -> [Option<(Origin, Setting)>; 2] {
+    fn limit(&mut self, limit: &LimitId, node: &Node<'_>) -> [Option<(Origin, Setting)>; 2] {
         let [rate, burst] = match node.get_ref().as_table() {
             None => [Some(node), None],
             Some(table) if table.is_empty() => {
@@ -123,8 +120,8 @@ impl Reader {
             }
             Some(table) => self.keys(table, "a limit", ["number", "burst"]),
         };
-        let mut setting = |node: Option<&Node<'_>>, make: fn(&LimitDefinition, Number) -> _| {
-            self.located(node?, number(node?).and_then(|number| make(definition, number)))
+        let mut setting = |node: Option<&Node<'_>>, make: fn(&LimitId, Number) -> _| {
+            self.located(node?, number(node?).and_then(|number| make(limit, number)))
         };
         [setting(rate, Setting::number), setting(burst, Setting::burst)]
     }

@@ -1,5 +1,6 @@
 //! Overrides: what they do, how they are written, and how they reload.
 
 mod effects;
+mod quotas;
 mod reloading;
 mod syntax;

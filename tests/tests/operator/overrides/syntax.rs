@@ -34,8 +34,20 @@ fn a_mistake_in_an_override_is_refused_with_its_line_and_remedy() {
             r#"expected a table, as in limits = { "project:sliding:5m" = 20 }, not this integer"#,
         ),
         (
-            "limits.per_user = 5",
-            r#""per_user" is not a limit's id: give the fields, algorithm and window, as in "project:sliding:5m""#,
+            "limits.'per user' = 5",
+            r#""per user" is not a limit's id: give the limit's name, or its fields, algorithm and window, as in "project:sliding:5m""#,
+        ),
+        (
+            "limits.tokens = -1",
+            "the number of `tokens` is out of range: use 0 to 1000000000000, or make it unlimited",
+        ),
+        (
+            "limits.'ip:ban' = 0",
+            "`ip:ban` is a ban, which has no number: make it unlimited to turn it off",
+        ),
+        (
+            "limits.'org:calendar' = 5",
+            r#""org:calendar" is not a limit's id: add the unit, as in "org:calendar:month""#,
         ),
         (
             "limits.'per_ip:fixed:1m' = 5",
