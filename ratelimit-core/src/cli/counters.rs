@@ -17,15 +17,18 @@ pub(super) async fn status(caller: &Caller, scope: Scope) -> Result<Output, Abor
     let findings = run(Survey {
         scope: &scope,
         wants: &|name| selection.covers(name) || name.limit.fields.is_empty(),
-        keeps: &|row| selection.covers(&row.name) || row.counter.is_exhausted(),
+        keeps: &|row| {
+            row.counter.is_exhausted() || row.counter.is_in_use() && selection.covers(&row.name)
+        },
         clears: false,
     })
     .await?;
 
     let worst = findings.rows.first().filter(|row| row.counter.is_exhausted());
-    let headline = match worst.and_then(|row| Some((&row.name, row.blockage()?))) {
-        Some((name, blockage)) => {
-            format!("Blocked {blockage}: {} of policy {} is used up.", name.limit.id, name.policy)
+    let headline = match worst.and_then(|row| Some((row, row.blockage()?))) {
+        Some((row @ Row { name, .. }, blockage)) => {
+            let state = if row.is_ban() { "is a ban in force" } else { "is used up" };
+            format!("Blocked {blockage}: {} of policy {} {state}.", name.limit.id, name.policy)
         }
         None if !findings.failures.is_empty() => {
             "Not blocked by any counter that could be read.".into()
@@ -55,8 +58,8 @@ pub(super) async fn status(caller: &Caller, scope: Scope) -> Result<Output, Abor
 }
 
 pub(super) async fn top(scope: Scope) -> Result<Output, Abort> {
-    let findings =
-        run(Survey { scope: &scope, wants: &|_| true, keeps: &|_| true, clears: false }).await?;
+    let keeps = &|row: &Row| row.counter.is_in_use();
+    let findings = run(Survey { scope: &scope, wants: &|_| true, keeps, clears: false }).await?;
     let headline = match findings.total {
         0 => format!("Nothing to list: {}", nothing_found(&findings)),
         total => format!("{} in use, {} used up.", count(total, "counter"), findings.exhausted),
@@ -71,7 +74,9 @@ pub(super) async fn reset(caller: &Caller, scope: Scope, dry_run: bool) -> Resul
         return Err(Abort(Exit::Misused, message.into()));
     }
     let wants = &|name: &_| selection.covers(name);
-    let findings = run(Survey { scope: &scope, wants, keeps: &|_| true, clears: !dry_run }).await?;
+    // A ban that has ended is listed, since forgetting its steps shortens the next one.
+    let keeps = &|row: &Row| row.counter.is_in_use() || row.is_ban();
+    let findings = run(Survey { scope: &scope, wants, keeps, clears: !dry_run }).await?;
     let counters = count(findings.total, "counter");
     let headline = match findings.total {
         0 => format!("Nothing to clear: {}", nothing_found(&findings)),
@@ -79,6 +84,14 @@ pub(super) async fn reset(caller: &Caller, scope: Scope, dry_run: bool) -> Resul
         _ => format!("Cleared {counters}, which stood at:"),
     };
     let mut output = listing(&headline, &findings);
+    if findings.bans > 0 {
+        let verb = if dry_run { "Would lift" } else { "Lifted" };
+        let forgot = if dry_run { "forget" } else { "forgot" };
+        let bans = count(findings.bans, "ban");
+        output.paragraph([format!(
+            "{verb} {bans} and {forgot} the steps taken, so a new ban starts at the first."
+        )]);
+    }
     output.json["dry_run"] = dry_run.into();
     Ok(output)
 }

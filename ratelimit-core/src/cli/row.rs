@@ -31,12 +31,16 @@ impl Row {
             name.fields().map(|(field, value)| format!("{field}={}", shown(value))).collect();
         let whose = if fields.is_empty() { "everyone".into() } else { fields.join(" ") };
         let blocked = self.blockage().unwrap_or_else(|| "no".into());
-        format!(
-            "{}\t{}\t{whose}\t{}/{capacity}\t{blocked}",
-            name.policy.escape_debug(),
-            name.limit.id,
-            balance.used
-        )
+        let used = match (self.is_ban(), self.counter.is_in_use()) {
+            (true, true) => "banned".into(),
+            (true, false) => "ban ended".into(),
+            (false, _) => format!("{}/{capacity}", balance.used),
+        };
+        format!("{}\t{}\t{whose}\t{used}\t{blocked}", name.policy.escape_debug(), name.limit.id)
+    }
+
+    pub(super) fn is_ban(&self) -> bool {
+        self.name.limit.kind == Kind::Ban
     }
 
     /// How long the counter blocks calls, in words, if it does.

@@ -28,9 +28,10 @@ pub(super) struct Survey<'a> {
 pub(super) struct Findings {
     /// The most used first, and no more than the scope's `rows`.
     pub(super) rows: Vec<Row>,
-    /// These two count the rows that were left out as well.
+    /// These three count the rows that were left out as well.
     pub(super) total: u64,
     pub(super) exhausted: u64,
+    pub(super) bans: u64,
     /// How many counters were seen, wanted or not.
     pub(super) scanned: u64,
     /// A line for each part of Redis that could not be walked to its end.
@@ -108,6 +109,7 @@ impl Findings {
         let new: Vec<_> = rows.filter(|row| !listed.contains(&row.name.key)).collect();
         self.total += new.len() as u64;
         self.exhausted += new.iter().filter(|row| row.counter.is_exhausted()).count() as u64;
+        self.bans += new.iter().filter(|row| row.is_ban()).count() as u64;
         self.rows.extend(new);
         self.rows.sort_by(|a, b| {
             (Reverse(a.urgency()), &a.name.key).cmp(&(Reverse(b.urgency()), &b.name.key))

@@ -29,6 +29,27 @@ fn decisions(policy: &str) -> Vec<String> {
     series
 }
 
+#[tokio::test]
+async fn a_denial_is_counted_under_its_limits_name_or_its_ban() {
+    LazyLock::force(&RECORDER);
+    let policy = policy!(
+        name = "named",
+        per_user = sliding(1, "1m"),
+        per_user = ban("1h"),
+        global = calendar(2, "year", name = "spend"),
+    );
+    let limiter = Limiter::builder().clock(&ratelimit_core::ManualClock::new()).build().unwrap();
+    for user in ["ada", "ada", "bob", "eve"] {
+        drop(limiter.check(&policy, &RateContext::new().user(user)).await);
+    }
+    let expected = [
+        "limit=none,outcome=allowed 2",
+        "limit=spend,outcome=denied 1",
+        "limit=user:ban,outcome=denied 1",
+    ];
+    assert_eq!(decisions("named"), expected);
+}
+
 async fn decisions_are_counted_by_policy_limit_and_outcome(store: Store) {
     LazyLock::force(&RECORDER);
     let (fx, name) = (Fixture::new(store), format!("counted-{store:?}"));

@@ -7,7 +7,7 @@ use super::Tool;
 #[test]
 fn persistence_is_reported_and_its_absence_is_a_warning() {
     for (configuration, texts) in [
-        ("", ["it has no persistence", "0 problems, 1 warning"]),
+        ("", ["long windows and calendars, set appendonly", "0 problems, 1 warning"]),
         ("appendonly yes", ["an append-only file", "0 problems, 0 warnings"]),
         ("save 60 1", ["its persistence is snapshots", "0 problems, 0 warnings"]),
         ("rename-command CONFIG \"\"", ["shows any persistence", "0 problems, 1 warning"]),

@@ -3,6 +3,7 @@
 mod check;
 mod counters;
 mod managed;
+mod quotas;
 mod topologies;
 mod trouble;
 

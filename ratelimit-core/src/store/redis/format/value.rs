@@ -33,10 +33,11 @@ pub(crate) fn lua_format(sizes: &[usize]) -> String {
 pub(super) mod read {
     use super::{HEADER, HORIZON, size};
     use crate::algorithm::{Balance, Charge, Column, Counter, Detail, Stored};
+    use crate::grammar::Kind;
     use crate::policy::LimitDefinition;
     use crate::time::Micros;
 
-    /// A counter in use, under the numbers that were last applied to it.
+    /// A counter that holds anything, under the numbers that were last applied to it.
     #[derive(Debug)]
     pub(crate) struct StoredCounter {
         pub(crate) number: u64,
@@ -48,7 +49,7 @@ pub(super) mod read {
     }
 
     impl StoredCounter {
-        /// Returns `None` if nothing is used any more, or the bytes are not a counter of this limit.
+        /// Returns `None` if nothing is used or remembered any more, or the bytes are not a counter of this limit.
         pub(crate) fn read(limit: &LimitDefinition, mut bytes: &[u8], now: Micros) -> Option<Self> {
             let (bytes, stored) = (&mut bytes, Stored::of(limit.kind));
             let header = HEADER.iter().map(|size| u64::try_from(take(bytes, *size)?).ok());
@@ -73,8 +74,17 @@ pub(super) mod read {
                 Charge { kind, window, number: capacity, capacity, cost: 1, detail: Detail::None };
             let counter = Counter::restore(&charge, used, &records, now)?;
             let (number, capacity) = counter.numbers();
-            let balance = counter.balance(counter.wait(&charge, now), now);
+            let mut balance = counter.balance(counter.wait(&charge, now), now);
+            if kind == Kind::Ban {
+                // A ban in force is stored as overspent.
+                balance.used = balance.used.min(capacity);
+            }
             (!counter.is_empty()).then_some(Self { number, capacity, balance, now })
+        }
+
+        /// This is false for a calendar's period or a ban that has ended, and is only remembered.
+        pub(crate) fn is_in_use(&self) -> bool {
+            self.balance.used > 0
         }
 
         pub(crate) fn is_exhausted(&self) -> bool {

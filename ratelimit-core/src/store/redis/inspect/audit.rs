@@ -183,8 +183,8 @@ impl Primary<'_> {
         }
         match self.config("save").await?.as_deref() {
             Some("") => audit.warnings.push(
-                "it has no persistence, so a restart resets every limit: for long windows, set \
-                 appendonly to `yes`"
+                "it has no persistence, so a restart resets every limit: for long windows and \
+                 calendars, set appendonly to `yes`"
                     .into(),
             ),
             Some(_) => audit.passed.push(
@@ -192,8 +192,8 @@ impl Primary<'_> {
                     .into(),
             ),
             None => audit.warnings.push(
-                "neither INFO nor CONFIG shows any persistence: for long windows, make sure that \
-                 its data outlives a restart"
+                "neither INFO nor CONFIG shows any persistence: for long windows and calendars, \
+                 make sure that its data outlives a restart"
                     .into(),
             ),
         }
