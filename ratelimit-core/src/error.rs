@@ -57,23 +57,16 @@ pub(crate) enum Reason {
 
 impl Error {
     pub(crate) fn new(definition: &Arc<Definition>, reason: Reason) -> Self {
-        Self(Arc::new(Inner {
-            definition: Some(Arc::clone(definition)),
-            reason,
-            is_internal: false.into(),
-            is_handled: false.into(),
-            is_intercepted: false.into(),
-        }))
+        Self::of(Some(Arc::clone(definition)), reason)
     }
 
     pub(crate) fn without_policy(reason: Reason) -> Self {
-        Self(Arc::new(Inner {
-            definition: None,
-            reason,
-            is_internal: false.into(),
-            is_handled: false.into(),
-            is_intercepted: false.into(),
-        }))
+        Self::of(None, reason)
+    }
+
+    fn of(definition: Option<Arc<Definition>>, reason: Reason) -> Self {
+        let (is_internal, is_handled, is_intercepted) = Default::default();
+        Self(Arc::new(Inner { definition, reason, is_internal, is_handled, is_intercepted }))
     }
 
     /// Whether the call is over a limit. At the edge this is a 429, unless it [is internal](Self::is_internal).

@@ -36,10 +36,10 @@ impl Permit {
     ///
     /// As for [`Limiter::check`](crate::Limiter::check), and if the policy has no limit on cost with
     /// one of the ids.
-    pub fn extend<'a, A, I, C>(
-        &'a self,
+    pub fn extend<A, I, C>(
+        &self,
         amounts: A,
-    ) -> impl Future<Output = Result<(), Error>> + Send + use<'a, A, I, C>
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<'_, A, I, C>
     where
         A: IntoIterator<Item = (I, C)>,
         I: AsRef<str>,

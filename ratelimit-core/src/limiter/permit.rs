@@ -138,7 +138,7 @@ impl Permit {
             None => {}
             Some(Call::Admitted(call)) => call.lock().record(id, cost),
             Some(Call::Undecided { orders, .. }) => {
-                drop(orders.send(Order::Record(id.into(), cost)))
+                drop(orders.send(Order::Record(id.into(), cost)));
             }
         }
     }

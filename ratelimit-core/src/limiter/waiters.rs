@@ -20,7 +20,7 @@ const FIRST_POLL: Micros = 50 * MILLISECOND;
 const SLOWEST_POLL: Micros = 400 * MILLISECOND;
 
 pub(super) struct Waiters {
-    max_waiters: usize,
+    most: usize,
     next_ticket: AtomicU64,
     /// While this is false, no call takes the lock.
     has_any: AtomicBool,
@@ -28,8 +28,8 @@ pub(super) struct Waiters {
 }
 
 impl Waiters {
-    pub(super) fn new(max_waiters: usize) -> Self {
-        Self { max_waiters, next_ticket: 0.into(), has_any: false.into(), queues: Mutex::default() }
+    pub(super) fn new(most: usize) -> Self {
+        Self { most, next_ticket: 0.into(), has_any: false.into(), queues: Mutex::default() }
     }
 
     pub(super) fn ticket(&self) -> Ticket {
@@ -52,7 +52,7 @@ impl Waiters {
     fn change<T>(&self, change: impl FnOnce(&mut Queues) -> T) -> T {
         let mut queues = self.queues.lock();
         let output = change(&mut queues);
-        if queues.waiters() > self.max_waiters {
+        if queues.waiters() > self.most {
             queues.evict();
         }
         self.has_any.store(queues.waiters() > 0, SeqCst);
@@ -158,8 +158,8 @@ impl<'a> Waiter<'a> {
         }
         if !matches!(step, Step::GiveUp) {
             let seat = Seat::new(ready_at, self.deadline, Arc::clone(&self.signal));
-            let queued = items.iter().zip(self.is_queued).filter(|(_, is_queued)| *is_queued);
-            queues.sit(self.ticket, seat, queued.map(|(item, _)| item));
+            let places = items.iter().zip(self.is_queued).filter(|(_, is_queued)| *is_queued);
+            queues.sit(self.ticket, seat, places.map(|(item, _)| item));
         }
         step
     }

@@ -48,6 +48,7 @@ pub enum Count {
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 #[must_use]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent options")]
 pub struct CallOptions {
     pub(crate) cost: Number,
     pub(crate) wait: Micros,

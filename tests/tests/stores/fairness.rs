@@ -1,10 +1,9 @@
 //! The order in which waiters are served.
 
-use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{LocalBoxFuture, join_all};
 use ratelimit_core::{Error, Limiter, Permit, Policy, RateContext, policy};
 use ratelimit_tests::{Fixture, Store, on_both_stores};
 
@@ -22,7 +21,7 @@ on_both_stores!(
 /// Some calls, which run only when the test says.
 struct Line<'a> {
     fx: &'a Fixture,
-    calls: Vec<(&'static str, Pin<Box<dyn Future<Output = Result<Permit, Error>> + 'a>>)>,
+    calls: Vec<(&'static str, LocalBoxFuture<'a, Result<Permit, Error>>)>,
     permits: Vec<Permit>,
 }
 

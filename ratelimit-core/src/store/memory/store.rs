@@ -111,11 +111,11 @@ impl Store for MemoryStore {
             let (at, charge) = (adjustment.at, adjustment.charge(plan));
             match &adjustment.change {
                 Change::Refund(receipts) => {
-                    if let (Some(counter), Some(receipt)) = (locked.counter(at), receipts.memory) {
-                        counter.refund(&charge, &receipt, now);
+                    if let (Some(counter), Some(own)) = (locked.counter(at), receipts.memory) {
+                        counter.refund(&charge, &own, now);
                     }
                 }
-                change @ (Change::Overspend(_) | Change::LocalOverspend) => {
+                kind @ (Change::Overspend(_) | Change::LocalOverspend) => {
                     // A counter in use keeps its numbers, which may be newer than this call's.
                     if let Some(counter) = locked.find_or_create(&plan.items, at)
                         && counter.is_empty()
@@ -123,8 +123,8 @@ impl Store for MemoryStore {
                         counter.set_numbers(&charge);
                     }
                     let receipt = locked.charge(at, &charge);
-                    if let Change::Overspend(Some(receipts)) = change {
-                        receipts.lock().memory = receipt;
+                    if let Change::Overspend(Some(late)) = kind {
+                        late.lock().memory = receipt;
                     }
                 }
                 Change::Backfill => {}
