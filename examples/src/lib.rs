@@ -1,7 +1,8 @@
-//! Two services that use `ratelimit-core` as yours would. `docs/examples.md` lists their routes.
+//! Three services that use `ratelimit-core` as yours would. `docs/examples.md` lists their routes.
 
 pub mod dispatch;
 pub mod forge;
+pub mod gateway;
 pub mod process;
 
 use axum::http::HeaderMap;

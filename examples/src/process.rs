@@ -1,4 +1,4 @@
-//! What both services do as processes: log, listen, stop gracefully, and say why they could not.
+//! What every service does as a process: log, listen, stop gracefully, and say why it could not.
 
 use std::io::{IsTerminal, stderr};
 use std::net::SocketAddr;

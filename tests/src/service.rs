@@ -6,9 +6,9 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use tempfile::NamedTempFile;
 
-/// `forge` or `dispatch` on a free loopback port. It is killed when dropped.
+/// An example service on a free loopback port. It is killed when dropped.
 ///
-/// Its program is `env!("CARGO_BIN_EXE_forge-under-test")`, or the same for `dispatch`.
+/// Its program is `env!("CARGO_BIN_EXE_forge-under-test")`, or the same for another.
 #[derive(Debug)]
 pub struct Service {
     process: Child,

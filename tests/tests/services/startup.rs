@@ -2,14 +2,14 @@
 
 use ratelimit_tests::{Fetch, Redis, Service, Site};
 
-use crate::{DISPATCH, FORGE};
+use crate::{DISPATCH, FORGE, GATEWAY};
 
 const REDIS: (&str, &str) = ("RATE_LIMIT_MODE", "redis");
 const MEMORY: (&str, &str) = ("RATE_LIMIT_MODE", "memory");
 
 #[test]
 fn a_bad_variable_is_named_in_one_line_with_its_bad_part() {
-    for (name, program) in [("forge", FORGE), ("dispatch", DISPATCH)] {
+    for (name, program) in [("forge", FORGE), ("dispatch", DISPATCH), ("gateway", GATEWAY)] {
         for (variables, variable, part) in [
             (&[("RATE_LIMIT_MODE", "fast")][..], "RATE_LIMIT_MODE", "\"fast\""),
             (&[REDIS], "REDIS_URL", "not set"),
