@@ -3,7 +3,6 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::join_all;
-use jiff::Timestamp;
 use ratelimit_core::ContextLayer;
 use ratelimit_examples::gateway;
 use ratelimit_tests::{Fetch, Fixture, Reply, Site, eventually, on_both_stores};
@@ -25,14 +24,13 @@ on_both_stores!(
 const MINUTE: Duration = Duration::from_mins(1);
 
 async fn serve(fx: &Fixture) -> Api {
-    set_time(fx, "2030-02-10T00:00Z");
+    set_time(fx, 1_896_912_000); // 2030-02-10
     let layer = ContextLayer::new().limiter(fx.limiter.clone()).trusted_proxies("127.0.0.1");
     Api(Site::serve(gateway::app(layer.unwrap())).await)
 }
 
-fn set_time(fx: &Fixture, time: &str) {
-    let seconds = time.parse::<Timestamp>().unwrap().as_second();
-    fx.clock.set(UNIX_EPOCH + Duration::from_secs(seconds.try_into().unwrap()));
+fn set_time(fx: &Fixture, seconds: u64) {
+    fx.clock.set(UNIX_EPOCH + Duration::from_secs(seconds));
 }
 
 /// Asserts that the reply is an error in `OpenAI`'s shape, and returns its message.
@@ -62,14 +60,11 @@ async fn each_plan_has_its_own_requests_and_tokens(fx: Fixture) {
 
 async fn the_monthly_spend_turns_on_the_signup_date(fx: Fixture) {
     let api = serve(&fx).await;
-    // The account dates from 31 January, at 09:00.
-    for (just_before, turn) in [
-        ("2030-02-28T08:59:30Z", "2030-02-28T09:00Z"),
-        ("2030-03-31T08:59:30Z", "2030-03-31T09:00Z"),
-    ] {
+    // The account dates from 31 January at 09:00. These are 28 February and 31 March, at 09:00.
+    for turn in [1_898_499_600, 1_901_178_000] {
         assert_eq!(api.spend(FREE, 900).fetch().await.status, 200);
         assert_eq!(api.used(FREE, "spend").await, 900 * PRICE);
-        set_time(&fx, just_before);
+        set_time(&fx, turn - 30);
         refused(&api.spend(FREE, 900).fetch().await, 429, "insufficient_quota", Some(30));
         set_time(&fx, turn);
         assert_eq!(api.used(FREE, "spend").await, 0);
