@@ -79,7 +79,9 @@ impl Store for MemoryStore {
         for at in 0..items.len() {
             let item = &mut plan.items[at];
             let receipt = locked.charge(at, &item.charge);
-            if let Some(counter) = locked.counter(at) {
+            if plan.is_watched
+                && let Some(counter) = locked.counter(at)
+            {
                 item.balance = counter.balance(0, now);
             }
             if keeps_receipts {
@@ -109,17 +111,16 @@ impl Store for MemoryStore {
             let (at, charge) = (adjustment.at, adjustment.charge(plan));
             match &adjustment.change {
                 Change::Refund(receipts) => {
-                    if let (Some(counter), Some(receipt)) = (locked.counter(at), receipts.memory) {
-                        counter.refund(&charge, &receipt, now);
+                    if let (Some(counter), Some(own)) = (locked.counter(at), receipts.memory) {
+                        counter.refund(&charge, &own, now);
                     }
                 }
                 Change::LateRefund(late) => {
-                    if let (Some(counter), Some(receipt)) = (locked.counter(at), late.lock().memory)
-                    {
-                        counter.refund(&charge, &receipt, now);
+                    if let (Some(counter), Some(own)) = (locked.counter(at), late.lock().memory) {
+                        counter.refund(&charge, &own, now);
                     }
                 }
-                change @ (Change::Overspend(_) | Change::LocalOverspend) => {
+                kind @ (Change::Overspend(_) | Change::LocalOverspend) => {
                     // A counter in use keeps its numbers, which may be newer than this call's.
                     if let Some(counter) = locked.find_or_create(&plan.items, at)
                         && counter.is_empty()
@@ -127,8 +128,8 @@ impl Store for MemoryStore {
                         counter.set_numbers(&charge);
                     }
                     let receipt = locked.charge(at, &charge);
-                    if let Change::Overspend(Some(receipts)) = change {
-                        receipts.lock().memory = receipt;
+                    if let Change::Overspend(Some(late)) = kind {
+                        late.lock().memory = receipt;
                     }
                 }
                 Change::Backfill => {}
