@@ -34,6 +34,8 @@ mod context;
 mod edge;
 mod env;
 mod error;
+#[cfg(feature = "redis")]
+mod fleet;
 mod health;
 mod housekeeping;
 mod limiter;

@@ -22,7 +22,7 @@ pub(crate) fn since_epoch(time: SystemTime) -> Micros {
 }
 
 /// Returns a duration in its largest units, such as `1h30m`.
-#[cfg(any(feature = "cli", test))]
+#[cfg(any(feature = "redis", test))]
 pub(crate) fn spell(window: Micros) -> String {
     let mut text = String::new();
     spell_into(&mut text, window);

@@ -8,7 +8,7 @@ use syn::{Expr, ExprClosure, ExprLit, Lit, Type};
 use crate::capture::Capture;
 use crate::function::Site;
 use crate::grammar::Kind;
-use crate::model::{Form, Keyed, Limit, Options, bare};
+use crate::model::{Form, Keyed, Limit, Options, bare, is_constant};
 
 /// The expansion of `policy!`, which is a constant expression if its numbers are.
 pub(crate) fn policy(options: &Options) -> TokenStream {
@@ -29,16 +29,12 @@ pub(crate) fn policy(options: &Options) -> TokenStream {
     quote!(#private::policy(#definition, &#numbers, ::std::borrow::Cow::#calendars, #call_options))
 }
 
-/// Whether a limit has no anchor, and no zone but a literal or what is named like a constant.
 fn has_constant_calendar(limit: &Limit) -> bool {
-    let is_constant = |zone: &Expr| match bare(zone) {
-        Expr::Path(path) => path.path.segments.last().is_some_and(|last| {
-            path.path.segments[0].ident != "Self"
-                && !last.ident.to_string().contains(char::is_lowercase)
-        }),
-        other => matches!(other, Expr::Lit(_)),
-    };
-    limit.anchor.is_none() && limit.zone.as_ref().is_none_or(|zone| is_constant(&zone.value))
+    limit.anchor.is_none() && !is_computed(limit.zone.as_ref())
+}
+
+fn is_computed(option: Option<&Keyed<Expr>>) -> bool {
+    option.is_some_and(|option| !is_constant(&option.value))
 }
 
 /// A block that asks for a decision, then runs the block `body`.
@@ -219,6 +215,8 @@ impl<'a> Emitter<'a> {
             let member = limit.member.as_deref().unwrap_or_default();
             let name = limit.name.as_ref().map(|name| name.value.value()).unwrap_or_default();
             let steps = &limit.steps;
+            let has_computed_number = !is_constant(&limit.number) || is_computed(limit.burst.as_ref());
+            let has_computed_cost = is_computed(limit.cost.as_ref());
             quote!(#private::StaticLimit {
                 fields: &[#(#fields),*],
                 kind: #private::Kind::#kind,
@@ -226,6 +224,8 @@ impl<'a> Emitter<'a> {
                 member: #member,
                 name: #name,
                 steps_millis: &[#(#steps),*],
+                has_computed_number: #has_computed_number,
+                has_computed_cost: #has_computed_cost,
             })
         });
         let partition = self.options.partition_by.as_ref().map_or("", |by| &by.value.name);
@@ -256,12 +256,13 @@ impl<'a> Emitter<'a> {
         let failure = options.on_store_failure.iter().map(|failure| &failure.value);
         let shadow = options.shadow.as_ref().map(|_| quote!(.shadow()));
         let settled = options.settle.as_ref().map(|_| quote!(.settled()));
+        let computed = is_computed(options.cost.as_ref()).then(|| quote!(.computed_cost()));
         let internal = options.internal.as_ref().map(|_| quote!(.internal()));
         let permit = options.permit.as_ref().map(|_| quote!(.settled().direct()));
         quote! {
             #base #(.cost(#cost))* #(.count(#private::Count::#count))* #(.wait_millis(#wait))*
                 #(.on_store_failure(#private::OnStoreFailure::#failure))* #shadow #settled
-                #internal #permit
+                #internal #permit #computed
         }
     }
 

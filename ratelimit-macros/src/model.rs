@@ -83,6 +83,20 @@ pub(crate) struct Limit {
     pub(crate) steps: Vec<u64>,
 }
 
+/// Whether an expression is made only of literals and of what is named like a constant.
+pub(crate) fn is_constant(expr: &Expr) -> bool {
+    let is_capitals = |name: &Ident| !name.to_string().contains(char::is_lowercase);
+    match bare(expr) {
+        Expr::Lit(_) => true,
+        Expr::Path(path) => path.path.segments.last().is_some_and(|last| {
+            path.path.segments[0].ident != "Self" && (is_capitals(&last.ident) || last.ident == "None")
+        }),
+        Expr::Binary(binary) => is_constant(&binary.left) && is_constant(&binary.right),
+        Expr::Cast(cast) => is_constant(&cast.expr),
+        _ => false,
+    }
+}
+
 /// Looks through the parentheses and the invisible groups that `macro_rules!` leaves.
 pub(crate) fn bare(expr: &Expr) -> &Expr {
     match expr {

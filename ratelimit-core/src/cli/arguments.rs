@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::flags::{Author, field};
+use super::set::Set;
+use crate::grammar::MAX_NUMBER;
 use crate::overrides::{limit_id, policy_name};
 
 const EPILOGUE: &str = "\
@@ -14,6 +17,7 @@ Examples:
   ratelimit status --user ada --project acme/site
   ratelimit top --policy login
   ratelimit reset --ip 203.0.113.9 --policy login --dry-run
+  ratelimit set --policy export --namespace acme --limit project:sliding:5m=100 --for 2h
   ratelimit check
 
 Exit codes:
@@ -22,7 +26,7 @@ Exit codes:
   2  the arguments or the variables are wrong
   3  Redis failed, so the answer is missing or partial";
 
-/// Looks into a service's rate limits in Redis, and clears them.
+/// Looks into a service's rate limits in Redis, and changes them.
 #[derive(Debug, Parser)]
 #[command(name = "ratelimit", bin_name = "ratelimit", version, after_help = EPILOGUE)]
 pub(super) struct Arguments {
@@ -37,9 +41,12 @@ pub(super) struct Arguments {
 pub(super) enum Command {
     /// Show why a caller is blocked, and until when
     ///
-    /// Lists the counters of every value that you name, and any global limit that is used up. A
-    /// caller can also be blocked by a budget that it shares, so name its project and namespace too.
+    /// Gives the service's own answer for every limit on the values that you name. A caller can also
+    /// be blocked by a budget that it shares, so name its project and namespace too.
     Status {
+        /// Answer for a call of this weight
+        #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u64).range(..=MAX_NUMBER))]
+        cost: Option<u64>,
         #[command(flatten)]
         scope: Scope,
         #[command(flatten)]
@@ -49,6 +56,10 @@ pub(super) enum Command {
     ///
     /// Scans every primary a little at a time, so Redis goes on serving.
     Top {
+        /// Refresh until interrupted, with this many seconds between scans
+        #[arg(long, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "2")]
+        #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
+        watch: Option<u64>,
         #[command(flatten)]
         scope: Scope,
     },
@@ -60,10 +71,31 @@ pub(super) enum Command {
         /// List what would be cleared, and clear nothing
         #[arg(long)]
         dry_run: bool,
+        /// Do not ask before clearing a window of a day or more
+        #[arg(short, long)]
+        yes: bool,
         #[command(flatten)]
         scope: Scope,
         #[command(flatten)]
         caller: Caller,
+    },
+    /// List the policies that the services have used
+    Policies,
+    /// Change a limit or a mode in every process, for a time
+    Set(Box<Set>),
+    /// End a shared override before its time
+    Unset {
+        /// Its id, from `set` or `overrides`
+        id: String,
+        #[command(flatten)]
+        author: Author,
+    },
+    /// List the shared overrides in force, and the last 100 changes
+    Overrides,
+    /// Print the script that completes these commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
     },
     /// Validate the variables and the overrides file, and try Redis
     ///
@@ -117,11 +149,6 @@ pub(super) struct Scope {
 
 fn ip(text: &str) -> Result<IpAddr, &'static str> {
     crate::address::parse(text).ok_or("give one address, such as 203.0.113.9 or 2001:db8::1")
-}
-
-fn field(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').ok_or("give a name and a value, as in org=7")?;
-    Ok((limit_id::field(name)?.into(), value.into()))
 }
 
 fn limit(text: &str) -> Result<Box<str>, String> {

@@ -3,8 +3,11 @@
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
+use jiff::Timestamp;
 use serde_json::Value;
 use tabwriter::TabWriter;
+
+use crate::time::{Micros, SECOND};
 
 /// How a command ended, as its exit code.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +23,16 @@ pub(super) enum Exit {
 
 /// Why a command has no answer at all.
 pub(super) struct Abort(pub(super) Exit, pub(super) String);
+
+impl Abort {
+    pub(super) fn misused(problem: impl std::fmt::Display) -> Self {
+        Self(Exit::Misused, problem.to_string())
+    }
+
+    pub(super) fn failed(problem: impl std::fmt::Display) -> Self {
+        Self(Exit::Failed, problem.to_string())
+    }
+}
 
 /// A command's answer, in both forms.
 #[derive(Debug)]
@@ -47,6 +60,12 @@ impl Output {
     }
 
     pub(super) fn print(self, as_json: bool) -> Result<Exit, Abort> {
+        let exit = self.exit;
+        self.show(as_json).map(|_| exit)
+    }
+
+    /// Prints it, and returns whether anybody is still reading.
+    pub(super) fn show(self, as_json: bool) -> Result<bool, Abort> {
         let text =
             if as_json { harmless(&self.json.to_string(), json_escape) + "\n" } else { self.text };
         let mut table = TabWriter::new(io::stdout().lock());
@@ -57,7 +76,7 @@ impl Output {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(Abort(Exit::Failed, format!("cannot write the answer: {error}")))
             }
-            _ => Ok(self.exit),
+            written => Ok(written.is_ok()),
         }
     }
 }
@@ -70,6 +89,18 @@ pub(super) fn print_error(message: &str) {
 /// Such as `1 counter` or `2 counters`.
 pub(super) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Returns a time in UTC, rounded up to a second so that whoever waits until then is not early.
+pub(super) fn moment(time: Micros) -> String {
+    let second = i64::try_from(time.div_ceil(SECOND)).unwrap_or(i64::MAX);
+    Timestamp::from_second(second).unwrap_or(Timestamp::MAX).to_string()
+}
+
+/// Quotes any value that could pass for something else, or that a terminal would act on.
+pub(super) fn quoted(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:/@+".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) { text.into() } else { format!("{text:?}") }
 }
 
 /// Escapes every character but a tab that is not printable, such as controls and direction marks.

@@ -10,6 +10,8 @@ use super::limiter::Limiter;
 use super::redis_options::RedisOptions;
 use super::waiters::Waiters;
 use crate::clock::Clock;
+#[cfg(feature = "redis")]
+use crate::fleet::Link;
 #[cfg(feature = "overrides")]
 use crate::overrides::{Live, Overrides, Source};
 #[cfg(feature = "redis")]
@@ -160,7 +162,7 @@ impl LimiterBuilder {
         let limiter = match self.mode {
             Mode::Disabled => Limiter::disabled(),
             #[cfg(feature = "redis")]
-            Mode::Redis => self.redis_limiter()?,
+            Mode::Redis => Limiter::of(self.redis_engine()?),
             _ => self.memory_limiter(),
         };
         #[cfg(feature = "overrides")]
@@ -185,40 +187,38 @@ impl LimiterBuilder {
         let monitor = Monitor::new(builder.clock.clone(), false);
         let cap = self.max_counters.unwrap_or(MAX_COUNTERS);
         let store = MemoryStore::new(builder.clock.clone(), cap, monitor.report());
-        builder.with_store(store, monitor, Duration::ZERO)
+        Limiter::of(builder.engine(store, monitor))
     }
 
     /// Its store is Redis inside the local fallback, inside the remembered denials.
     #[cfg(feature = "redis")]
-    fn redis_limiter(&self) -> Result<Limiter, ConfigError> {
+    pub(super) fn redis_engine(&self) -> Result<Engine, ConfigError> {
         let monitor = Monitor::new(self.clock.clone(), true);
         let redis = RedisStore::new(self.redis_settings()?, monitor.report());
         let cap = self.max_counters.unwrap_or(MAX_COUNTERS_BEHIND_REDIS);
         let local = MemoryStore::new(self.clock.clone(), cap, monitor.report());
-        let fallback = LocalFallback::new(redis, Arc::clone(&local));
+        let fallback = LocalFallback::new(redis.clone(), Arc::clone(&local));
         let store = RememberedDenials::new(fallback, local, self.clock.clone());
-        Ok(self.with_store(Arc::new(store), monitor, self.redis.timeout / SHADOW_SHARE))
+        let engine = self.engine(Arc::new(store), monitor);
+        let fleet = Link::new(redis, self.redis.timeout, #[cfg(feature = "overrides")] Arc::clone(&engine.overrides));
+        Ok(Engine { shadow_wait: self.redis.timeout / SHADOW_SHARE, fleet: Some(fleet), ..engine })
     }
 
-    fn with_store(
-        &self,
-        store: Arc<dyn Store>,
-        monitor: Arc<Monitor>,
-        shadow_wait: Duration,
-    ) -> Limiter {
-        let engine = Engine {
+    fn engine(&self, store: Arc<dyn Store>, monitor: Arc<Monitor>) -> Engine {
+        Engine {
             mode: self.mode,
             store,
             monitor,
-            shadow_wait,
+            shadow_wait: Duration::ZERO,
+            #[cfg(feature = "redis")]
+            fleet: None,
             failure_mode: self.on_failure,
             clock: self.clock.clone(),
             ipv6_prefix: self.ipv6_prefix,
             waiters: Waiters::new(self.max_waiters),
             #[cfg(feature = "overrides")]
             overrides: Live::new(self.clock.clone()),
-        };
-        Limiter { engine: Some(Arc::new(engine)) }
+        }
     }
 }
 

@@ -20,6 +20,9 @@ pub(super) struct Engine {
     pub(super) shadow_wait: Duration,
     pub(super) monitor: Arc<Monitor>,
     pub(super) waiters: Waiters,
+    /// This is `None` where there are no other processes to share anything with.
+    #[cfg(feature = "redis")]
+    pub(super) fleet: Option<Arc<crate::fleet::Link>>,
     #[cfg(feature = "overrides")]
     pub(super) overrides: Arc<crate::overrides::Live>,
 }

@@ -46,6 +46,10 @@ impl Limiter {
         Self { engine: None }
     }
 
+    pub(super) fn of(engine: Engine) -> Self {
+        Self { engine: Some(Arc::new(engine)) }
+    }
+
     /// Charges one call to every limit of the policy, or to none.
     ///
     /// Only `context` is read, not the context in scope.
@@ -67,7 +71,7 @@ impl Limiter {
     /// If a field is missing, a number is invalid, or the store cannot answer and the failure mode
     /// is `deny`.
     pub async fn peek(&self, policy: &Policy, context: &RateContext) -> Result<Usage, Error> {
-        let plan = self.ask(policy, context, Purpose::Peek, |store, plan| store.peek(plan)).await?;
+        let plan = self.ask(policy.call(), context, Purpose::Peek, |store, plan| store.peek(plan)).await?;
         Ok(Usage { limits: LimitStatus::all_of(&plan), is_degraded: plan.degraded.is_some() })
     }
 
@@ -79,7 +83,7 @@ impl Limiter {
     ///
     /// If a field is missing, or the store does not answer, whatever the failure mode.
     pub async fn reset(&self, policy: &Policy, context: &RateContext) -> Result<(), Error> {
-        self.ask(policy, context, Purpose::Reset, |store, plan| store.reset(plan)).await.map(drop)
+        self.ask(policy.call(), context, Purpose::Reset, |store, plan| store.reset(plan)).await.map(drop)
     }
 
     /// Starts the policy's ban with this `id` for the caller, unless it is in force for longer already.
@@ -126,7 +130,7 @@ impl Limiter {
         }
         if length > 0 {
             let ban = |store: &dyn Store, plan: &mut Plan<'_>| store.ban(plan, Some(length));
-            self.ask(policy, context, Purpose::Ban(index), ban).await?;
+            self.ask(policy.call(), context, Purpose::Ban(index), ban).await?;
         }
         Ok(())
     }
@@ -176,14 +180,13 @@ impl Limiter {
     }
 
     /// Plans a call, and returns the plan once the store has done `method` to its counters.
-    async fn ask(
+    pub(super) async fn ask(
         &self,
-        policy: &Policy,
+        call: Call<'_>,
         context: &RateContext,
         purpose: Purpose,
         method: impl FnOnce(&dyn Store, &mut Plan<'_>) -> Answer,
     ) -> Result<Box<Plan<'static>>, Error> {
-        let call = policy.call();
         let failure_mode = self.engine.as_ref().map(|engine| engine.failure_mode);
         let plan = &mut Plan::new(
             call.definition,
@@ -192,6 +195,10 @@ impl Limiter {
             failure_mode.unwrap_or_default(),
         );
         let Some(engine) = &self.engine else { return Ok(plan.take()) };
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = engine.fleet.as_ref().filter(|fleet| !fleet.note(&call)) {
+            fleet.ready().await;
+        }
         engine.plan(plan, &call, context, purpose)?;
         if plan.items.is_empty() {
             return Ok(plan.take());

@@ -8,6 +8,8 @@ mod decision_log;
 mod engine;
 mod environment;
 mod extension;
+#[cfg(feature = "cli")]
+mod inspector;
 mod ledger;
 #[expect(clippy::module_inception, reason = "the file is named for the type that it holds")]
 mod limiter;
@@ -33,4 +35,5 @@ pub(crate) use self::{decision_log::DecisionLog, task_locals::TaskLocals};
 pub(crate) use self::{
     engine::Mode,
     environment::{MODE, OVERRIDES},
+    inspector::{Inspector, Verdict},
 };

@@ -28,6 +28,9 @@ pub struct Definition {
     pub(crate) has_steps: bool,
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     pub(crate) partition: Option<Field>,
+    /// Says which limiter's catalogue last took note of it, so that a call need not look it up there.
+    #[cfg(feature = "redis")]
+    pub(crate) catalogued: std::sync::atomic::AtomicU64,
     /// What telemetry keeps for this policy. It is here so that a call finds it without a lookup.
     pub(crate) telemetry: AssertUnwindSafe<OnceLock<Arc<dyn Any + Send + Sync>>>,
 }
@@ -51,6 +54,8 @@ impl Definition {
             is_named,
             limits,
             partition,
+            #[cfg(feature = "redis")]
+            catalogued: 0.into(),
             telemetry: AssertUnwindSafe::default(),
         }
     }
@@ -82,6 +87,11 @@ pub(crate) struct LimitDefinition {
     pub(crate) member: Option<Field>,
     /// How long a ban lasts at each step, if it has any. They are no part of a counter's identity.
     pub(crate) steps: Option<Arc<[Micros]>>,
+    /// Whether a macro saw that its number or burst, or its cost, may differ from call to call.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    pub(crate) has_computed_number: bool,
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    pub(crate) has_computed_cost: bool,
 }
 
 impl LimitDefinition {
@@ -113,6 +123,8 @@ impl LimitDefinition {
             window,
             member: (!member.is_empty()).then(|| Field::new(member)),
             steps: None,
+            has_computed_number: false,
+            has_computed_cost: false,
         }
     }
 
@@ -149,6 +161,8 @@ pub struct StaticLimit {
     pub member: &'static str,
     pub name: &'static str,
     pub steps_millis: &'static [u64],
+    pub has_computed_number: bool,
+    pub has_computed_cost: bool,
 }
 
 /// A definition as the macros write it into a `static`. The real one is built on first use.
@@ -192,9 +206,11 @@ impl StaticDefinition {
     fn build(&self, owner: &'static str) -> Built {
         let limit = |limit: &StaticLimit| {
             let window = limit.window_millis * MILLISECOND;
-            LimitDefinition::new(limit.fields, limit.kind, window, limit.member)
+            let definition = LimitDefinition::new(limit.fields, limit.kind, window, limit.member)
                 .named(limit.name)
-                .with_steps(limit.steps_millis.iter().map(|millis| millis * MILLISECOND))
+                .with_steps(limit.steps_millis.iter().map(|millis| millis * MILLISECOND));
+            let StaticLimit { has_computed_number, has_computed_cost, .. } = *limit;
+            LimitDefinition { has_computed_number, has_computed_cost, ..definition }
         };
         let name = self.name.resolve(owner);
         collision::report(&name, &self.name, owner);

@@ -51,6 +51,8 @@ pub enum Count {
 #[expect(clippy::struct_excessive_bools, reason = "they are independent options")]
 pub struct CallOptions {
     pub(crate) cost: Number,
+    /// Whether the cost may differ from call to call.
+    pub(crate) has_computed_cost: bool,
     pub(crate) wait: Micros,
     pub(crate) count: Option<Count>,
     pub(crate) on_store_failure: Option<OnStoreFailure>,
@@ -69,6 +71,7 @@ impl CallOptions {
     pub const fn new() -> Self {
         Self {
             cost: Number::new(1),
+            has_computed_cost: false,
             wait: 0,
             count: None,
             on_store_failure: None,
@@ -82,6 +85,11 @@ impl CallOptions {
     #[inline]
     pub const fn cost(self, cost: Number) -> Self {
         Self { cost, ..self }
+    }
+
+    #[inline]
+    pub const fn computed_cost(self) -> Self {
+        Self { has_computed_cost: true, ..self }
     }
 
     #[inline]

@@ -53,7 +53,7 @@ impl Policy {
     /// This policy for a call that weighs `cost`. Limits with a cost of their own keep it.
     #[must_use]
     pub fn with_cost(&self, cost: impl Integer) -> Self {
-        Self { options: self.options.cost(cost.to_number()), ..self.clone() }
+        Self { options: self.options.cost(cost.to_number()).computed_cost(), ..self.clone() }
     }
 
     #[inline]
@@ -74,6 +74,17 @@ impl Policy {
     ) -> Self {
         let source = Source::Builder(Arc::new(definition));
         Self { source, numbers: padded(numbers), calendars: calendars.into(), options }
+    }
+
+    /// Returns a policy that makes this call again.
+    #[cfg(feature = "redis")]
+    pub(crate) fn of(call: &Call<'_>) -> Self {
+        Self {
+            source: Source::Builder(Arc::clone(call.definition)),
+            numbers: padded(call.numbers),
+            calendars: call.calendars.iter().cloned().map(CalendarOptions::into_owned).collect(),
+            options: call.options,
+        }
     }
 
     #[inline]

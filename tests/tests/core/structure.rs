@@ -7,9 +7,10 @@ use syn::visit::Visit;
 use syn::{Item, UseTree, Visibility};
 
 /// A module may import from its own row and the rows below it.
-const LAYERS: [&[&str]; 7] = [
+const LAYERS: [&[&str]; 8] = [
     &["edge", "cli", "private"],
     &["limiter"],
+    &["fleet"],
     &["overrides", "telemetry", "error", "status"],
     &["store"],
     &["algorithm"],

@@ -6,6 +6,7 @@
 //! | `session` | keeps up what is owed to Redis: `settlements`, and the `leases` of slots |
 //! | `format` | names keys and lays values out |
 //! | `script` | holds the Lua that decides requests, and their encoding |
+//! | `lists` | reads and edits what a fleet shares beside its counters |
 //! | `client` | gets requests to the right server, and knows nothing of limits |
 //! | `inspect` | walks the keys, for the command line |
 
@@ -14,6 +15,7 @@ pub(crate) mod format;
 #[cfg(feature = "cli")]
 pub(crate) mod inspect;
 mod leases;
+pub(crate) mod lists;
 mod script;
 mod session;
 mod settings;

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
+use super::lists::Lists;
 use super::script::{Operation, Request, RequestItem};
 use super::session::Session;
 use super::settings::RedisSettings;
@@ -20,11 +21,13 @@ use crate::time::Micros;
 /// The most adjustments in one request. A permit that was extended often may need several.
 const MAX_ADJUSTMENTS: usize = 64;
 
+/// Clones are one store.
+#[derive(Clone)]
 pub(crate) struct RedisStore {
     settings: Arc<RedisSettings>,
     report: Report,
     /// This starts with the first call, so that making a limiter connects to nothing.
-    session: OnceLock<Result<Arc<Session>, StoreError>>,
+    session: Arc<OnceLock<Result<Arc<Session>, StoreError>>>,
 }
 
 impl Store for RedisStore {
@@ -95,7 +98,19 @@ impl Store for RedisStore {
 
 impl RedisStore {
     pub(crate) fn new(settings: RedisSettings, report: Report) -> Self {
-        Self { settings: Arc::new(settings), report, session: OnceLock::new() }
+        Self { settings: Arc::new(settings), report, session: Arc::default() }
+    }
+
+    #[cfg(feature = "overrides")]
+    pub(crate) fn clock(&self) -> &crate::clock::Clock {
+        &self.settings.clock
+    }
+
+    /// Returns the way to the fleet's lists, unless their node is failing.
+    pub(crate) async fn lists(&self) -> Option<Lists> {
+        let hash_slot = self.settings.keys.lists().hash_slot;
+        let connection = self.session().ok()?.client.connection(hash_slot).await?;
+        Some(Lists { connection, settings: Arc::clone(&self.settings) })
     }
 
     /// Queues a request for all the plan's items. Its answer fills in their balances.

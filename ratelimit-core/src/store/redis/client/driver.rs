@@ -221,6 +221,7 @@ impl<P: Protocol> Driver<P> {
                 let now = self.now();
                 self.schedule.connected(now);
                 super::survey::restart(&self.node, &connection);
+                *self.node.connection.lock() = Arc::downgrade(&connection);
                 (self.connection, self.probing) = (Some(connection), None);
                 self.node.breaker.close();
                 self.node.common.reconnected.notify_one();
@@ -255,6 +256,7 @@ impl<P: Protocol> Driver<P> {
     fn disconnect(&mut self) {
         let now = self.now();
         self.schedule.disconnected(now);
+        *self.node.connection.lock() = std::sync::Weak::new();
         (self.connection, self.probing) = (None, None);
     }
 

@@ -34,7 +34,7 @@ pub(crate) mod tls;
 mod trust;
 mod window;
 
-pub(super) use self::connection::{Commands, Lua};
+pub(super) use self::connection::{Commands, Connection, Lua};
 #[cfg(feature = "sentinel")]
 pub(crate) use self::login::Login;
 pub(super) use self::protocol::Protocol;
@@ -45,7 +45,4 @@ pub use self::settings::Topology;
 pub(crate) use self::settings::{Servers, Settings};
 pub(super) use self::window::Work;
 #[cfg(feature = "cli")]
-pub(super) use self::{
-    connection::Connection,
-    protocol::{ALL_HASH_SLOTS, Layout},
-};
+pub(super) use self::protocol::{ALL_HASH_SLOTS, Layout};

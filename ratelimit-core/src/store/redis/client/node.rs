@@ -1,6 +1,6 @@
 //! One server as callers see it: a queue to put requests in. Its `driver` sends them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::breaker::Breaker;
+use super::connection::Connection;
 use super::placement::Placement;
 use super::protocol::{ALL_HASH_SLOTS, Common, Protocol};
 use super::schedule::{self, MAX_QUEUED};
@@ -58,6 +59,8 @@ pub(super) struct NodeState<P: Protocol> {
     /// A probe in a hash slot that this node serves.
     pub(super) probe: Mutex<Arc<P::Request>>,
     pub(super) placement: Mutex<Placement>,
+    /// The driver's connection, for commands that are no part of any call.
+    pub(super) connection: Mutex<Weak<Connection>>,
     pub(super) surveyed_at: Mutex<Instant>,
     /// Whether the log has been told that the node ignores hash tags.
     pub(super) has_warned: AtomicBool,
@@ -85,6 +88,7 @@ impl<P: Protocol> Node<P> {
             breaker: Breaker::new(address.to_string(), Arc::clone(&common.report)),
             probe: Arc::new(common.protocol.probe(&ALL_HASH_SLOTS)).into(),
             placement: placement.into(),
+            connection: Mutex::default(),
             surveyed_at: Instant::now().into(),
             has_warned: false.into(),
             queued: 0.into(),

@@ -13,6 +13,7 @@ use redis::ConnectionAddr;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+use super::connection::Connection;
 use super::driver;
 use super::node::{Node, NodeError, ReplyReceiver, Route};
 use super::protocol::{Common, Layout, Protocol};
@@ -130,6 +131,22 @@ impl<P: Protocol> Client<P> {
     pub(crate) fn is_failing(&self, hash_slot: u16) -> bool {
         let is_open = self.with_node(hash_slot, |node| Ok(node.state.breaker.is_open()));
         is_open.is_some_and(|is_open| is_open.unwrap_or(true))
+    }
+
+    /// Returns the connection to a hash slot's node once there is one, or `None` if that is failing.
+    ///
+    /// What is sent on it bypasses the schedule, the breaker and the metrics.
+    pub(crate) async fn connection(&self, hash_slot: u16) -> Option<Arc<Connection>> {
+        let mut millis = 1;
+        while !self.is_failing(hash_slot) {
+            let found = self.with_node(hash_slot, |node| Ok(node.state.connection.lock().upgrade()));
+            if let Some(Ok(Some(connection))) = found {
+                return Some(connection);
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(millis)).await;
+            millis = (millis + 1).min(100);
+        }
+        None
     }
 
     /// Ends when a node has a new connection or is back, and at once if one was since the last call.

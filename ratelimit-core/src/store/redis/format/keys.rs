@@ -143,6 +143,18 @@ impl KeyFormat {
         Keys { spans, text, hash_slot: self.hash_slot(&tag) }
     }
 
+    /// Returns the keys of the fleet's lists, in the script's order. No policy's name has an `@`.
+    pub(crate) fn lists(&self) -> Keys {
+        const TAG: &str = "@fleet";
+        let mut text = String::new();
+        let spans = ["version", "overrides", "changes", "policies"].map(|list| {
+            let start = text.len();
+            text.extend([&self.start, TAG, "}:", list]);
+            start..text.len()
+        });
+        Keys { text, spans: spans.into(), hash_slot: self.hash_slot(TAG) }
+    }
+
     /// Returns a key that no counter has, to try where a server or a proxy keeps it.
     pub(crate) fn trial(&self, tag: u64, name: u64) -> String {
         format!("{}{tag:x}}}:probe:{name:x}", self.start)

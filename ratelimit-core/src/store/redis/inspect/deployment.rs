@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::select_ok;
 
 use super::deadline::with_deadline;
+use super::fleet::FleetLists;
 use super::primary::Primary;
 use crate::store::error::{Cause, StoreError};
 use crate::store::redis::client::{ALL_HASH_SLOTS, Layout, Topology, discovery};
@@ -13,7 +14,7 @@ use crate::store::redis::settings::RedisSettings;
 /// The primaries of a deployment, which need not all be reachable.
 #[derive(Debug)]
 pub(crate) struct Deployment {
-    settings: Arc<RedisSettings>,
+    pub(crate) settings: Arc<RedisSettings>,
     layout: Layout,
 }
 
@@ -46,6 +47,15 @@ impl Deployment {
         let firsts =
             self.layout.iter().filter(move |(_, address)| seen.insert(address.to_string()));
         firsts.map(|(hash_slots, address)| Primary::connect(address, hash_slots, &self.settings))
+    }
+
+    /// Connects to the primary that has the fleet's lists.
+    pub(crate) async fn lists(&self) -> Result<FleetLists, String> {
+        let hash_slot = self.settings.keys.lists().hash_slot;
+        let found = self.layout.iter().find(|(hash_slots, _)| hash_slots.contains(&hash_slot));
+        let (hash_slots, address) =
+            found.ok_or_else(|| format!("no node of the Redis Cluster serves hash slot {hash_slot}"))?;
+        Primary::connect(address, hash_slots, &self.settings).await.map(FleetLists::on)
     }
 
     /// What is wrong if some of a cluster's hash slots have no primary.

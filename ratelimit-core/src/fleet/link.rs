@@ -1,0 +1,184 @@
+//! Keeps one process in touch with its fleet: it publishes the catalogue, and reads the shared overrides.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::RedisResult;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::catalogue::Catalogue;
+#[cfg(feature = "overrides")]
+use crate::overrides::Live;
+use crate::policy::Call;
+use crate::store::redis::RedisStore;
+use crate::store::redis::lists::{List, Lists};
+use crate::time::Micros;
+use crate::{background, telemetry};
+
+const POLL_EVERY: Duration = Duration::from_millis(500);
+/// A burst of new policies is published together.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+/// The catalogue is published again this often, which tells that its policies are still in use.
+const PUBLISH_EVERY: Duration = Duration::from_secs(60);
+/// A poll on a silent connection is given up after this long, so that a new connection is soon used.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
+/// A process's first calls wait for the overrides for the timeout divided by this.
+const FIRST_READ_SHARE: u32 = 5;
+
+pub(crate) struct Link {
+    /// No other link has it. It is even, so that its last bit can tell shadow calls apart.
+    id: u64,
+    store: RedisStore,
+    timeout: Duration,
+    #[cfg(feature = "overrides")]
+    overrides: Arc<Live>,
+    catalogue: Mutex<Catalogue>,
+    has_news: Arc<Notify>,
+    started: Once,
+    /// Whether the overrides have been read, or calls have waited long enough for that.
+    is_ready: watch::Sender<bool>,
+}
+
+impl Link {
+    pub(crate) fn new(store: RedisStore, timeout: Duration, #[cfg(feature = "overrides")] overrides: Arc<Live>) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(2);
+        let (catalogue, has_news) = Default::default();
+        let (id, is_ready) = (NEXT_ID.fetch_add(2, Relaxed), watch::Sender::new(false));
+        Arc::new(Self { id, store, timeout, #[cfg(feature = "overrides")] overrides, catalogue, has_news, started: Once::new(), is_ready })
+    }
+
+    /// Puts the call's policy in the catalogue. Returns false if it should first wait until [`ready`](Self::ready).
+    #[inline]
+    pub(crate) fn note(self: &Arc<Self>, call: &Call<'_>) -> bool {
+        let stamp = self.id | u64::from(call.options.shadow);
+        call.definition.catalogued.load(Relaxed) == stamp || self.note_new(call, stamp)
+    }
+
+    pub(crate) fn ready(&self) -> impl Future<Output = ()> + use<> {
+        let mut is_ready = self.is_ready.subscribe();
+        async move { drop(is_ready.wait_for(|is_ready| *is_ready).await) }
+    }
+
+    #[cold]
+    fn note_new(self: &Arc<Self>, call: &Call<'_>, stamp: u64) -> bool {
+        if self.catalogue.lock().note(call) {
+            self.has_news.notify_one();
+        }
+        self.started.call_once(|| match background::runtime() {
+            Ok(runtime) => {
+                runtime.spawn(keep_in_touch(Arc::downgrade(self), Arc::clone(&self.has_news)));
+                let (is_ready, wait) = (self.is_ready.clone(), self.timeout / FIRST_READ_SHARE);
+                runtime.spawn(async move {
+                    sleep(wait).await;
+                    is_ready.send_replace(true)
+                });
+            }
+            Err(_) => drop(self.is_ready.send_replace(true)),
+        });
+        let is_ready = *self.is_ready.borrow() || cfg!(not(feature = "overrides"));
+        if is_ready {
+            call.definition.catalogued.store(stamp, Relaxed);
+        }
+        // A shadow policy holds no call up.
+        is_ready || call.options.shadow
+    }
+}
+
+#[cfg(feature = "overrides")]
+impl Link {
+    fn apply(&self, list: &List, store_now: Micros) {
+        let problems = super::shared::apply(list, store_now, self.store.clock().wall(), &self.overrides);
+        if let Some(first) = problems.first() {
+            let (skipped, first) = (problems.len(), first.escape_debug());
+            tracing::error!(skipped, "a shared override is skipped, so remove it with `ratelimit unset`: {first}");
+        } else if !list.lines.is_empty() {
+            tracing::info!(entries = list.lines.len(), "loaded the shared rate-limit overrides");
+        }
+    }
+
+    /// Tells the command line that the catalogue's numbers may not be the ones that this process applies.
+    fn flag(&self) -> Option<&'static str> {
+        self.overrides.has_own().then_some("own_overrides")
+    }
+}
+
+#[cfg(not(feature = "overrides"))]
+#[expect(clippy::unused_self, clippy::unnecessary_wraps, reason = "they match those with the feature")]
+impl Link {
+    fn apply(&self, list: &List, _: Micros) {
+        if !list.lines.is_empty() || list.malformed > 0 {
+            tracing::error!(
+                "this process ignores the shared rate-limit overrides: build it with the `overrides` \
+                 feature of ratelimit-core"
+            );
+        }
+    }
+
+    fn flag(&self) -> Option<&'static str> {
+        Some("no_overrides")
+    }
+}
+
+/// What Redis has from this process, and this process from Redis.
+#[derive(Default)]
+struct Progress {
+    lists: Option<Lists>,
+    version: Option<Vec<u8>>,
+    /// When each shared override ends, by the store's clock.
+    ends: Vec<Micros>,
+    /// The edition of the catalogue that was last published, with the process's flag, and when.
+    published: Option<((u64, Option<&'static str>), Instant)>,
+}
+
+/// Runs until the limiter is dropped. While Redis fails, the last overrides stay in force.
+async fn keep_in_touch(link: Weak<Link>, has_news: Arc<Notify>) {
+    let (mut progress, mut is_refused) = (Progress::default(), false);
+    while let Some(link) = link.upgrade() {
+        match timeout(link.timeout.max(SHORTEST_TIMEOUT), progress.exchange(&link)).await {
+            Ok(Ok(())) => is_refused = false,
+            // A node that fails is reported by its breaker.
+            Ok(Err(error)) if error.code().is_some() && !std::mem::replace(&mut is_refused, true) => {
+                tracing::warn!("cannot read the shared overrides or publish the policies, and will keep trying: {error}");
+            }
+            _ => {}
+        }
+        link.is_ready.send_replace(true);
+        drop(link);
+        sleep(SHORTEST_PAUSE).await;
+        drop(timeout(POLL_EVERY, has_news.notified()).await);
+    }
+}
+
+impl Progress {
+    async fn exchange(&mut self, link: &Link) -> RedisResult<()> {
+        let Some(lists) = link.store.lists().await else {
+            self.lists = None;
+            return Ok(());
+        };
+        if self.lists.as_ref().is_none_or(|last| !last.is_same_as(&lists)) {
+            self.published = None;
+        }
+        let lists = self.lists.insert(lists);
+        let poll = lists.poll(self.version.as_deref()).await?;
+        if let Some(overrides) = &poll.overrides {
+            link.apply(overrides, poll.now);
+            self.ends = overrides.lines.iter().map(|line| line.ends_at).collect();
+        }
+        self.version = Some(poll.version);
+        link.is_ready.send_replace(true);
+        self.ends.retain(|end| *end > poll.now);
+        let in_force = self.ends.len().try_into().unwrap_or(u32::MAX);
+        telemetry::set_gauge("ratelimit_overrides_shared", &[], in_force);
+
+        let edition = (link.catalogue.lock().edition, link.flag());
+        if self.published.is_none_or(|(last, at)| last != edition || at.elapsed() >= PUBLISH_EVERY) {
+            let lines = link.catalogue.lock().lines(edition.1, poll.now);
+            lists.publish(&lines).await?;
+            self.published = Some((edition, Instant::now()));
+        }
+        Ok(())
+    }
+}

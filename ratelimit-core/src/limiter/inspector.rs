@@ -1,0 +1,48 @@
+//! Asks the limiter's own code what a service would decide, for the command line.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::builder::LimiterBuilder;
+use super::decision::Purpose;
+use super::engine::Engine;
+use super::limiter::Limiter;
+use crate::overrides::Live;
+use crate::policy::Call;
+use crate::store::redis::lists::Snapshot;
+use crate::{ConfigError, Error, LimitStatus, OnStoreFailure, Overrides, RateContext, fleet};
+
+/// A person can wait longer than a request can.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A limiter that only peeks, and so is no part of the fleet.
+pub(crate) struct Inspector {
+    limiter: Limiter,
+    pub(crate) overrides: Arc<Live>,
+    /// A line for each shared override that the services skip.
+    pub(crate) problems: Vec<String>,
+}
+
+pub(crate) struct Verdict {
+    pub(crate) limits: Vec<LimitStatus>,
+    pub(crate) is_shadow: bool,
+    /// A line for each override that has a say in it.
+    pub(crate) overrides: Vec<String>,
+}
+
+impl Inspector {
+    pub(crate) fn new(builder: LimiterBuilder, file: Overrides, lists: &Snapshot) -> Result<Self, ConfigError> {
+        let timeout = builder.redis.timeout.max(SHORTEST_TIMEOUT);
+        let engine = builder.timeout(timeout).on_store_failure(OnStoreFailure::Deny).redis_engine()?;
+        let overrides = Arc::clone(&engine.overrides);
+        overrides.set(file);
+        let problems = fleet::apply(&lists.overrides, lists.now, engine.clock.wall(), &overrides);
+        Ok(Self { limiter: Limiter::of(Engine { fleet: None, ..engine }), overrides, problems })
+    }
+
+    pub(crate) async fn peek(&self, call: Call<'_>, context: &RateContext) -> Result<Verdict, Error> {
+        let plan = self.limiter.ask(call, context, Purpose::Peek, |store, plan| store.peek(plan)).await?;
+        let overrides = self.overrides.describe(&call, context);
+        Ok(Verdict { limits: LimitStatus::all_of(&plan), is_shadow: plan.options.shadow, overrides })
+    }
+}
