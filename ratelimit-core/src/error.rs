@@ -7,8 +7,9 @@ use std::{fmt, io};
 
 use crate::context::{Builtin, Field};
 use crate::policy::Definition;
+use crate::status::Block;
 use crate::store::{Cause, StoreError};
-use crate::time::whole_seconds;
+use crate::time::{Micros, whole_seconds};
 use crate::{ConfigError, LimitStatus};
 
 /// A call was not let through: it is over a limit, or the limiter could not tell.
@@ -46,6 +47,9 @@ pub(crate) enum Reason {
         limits: Vec<LimitStatus>,
         is_degraded: bool,
     },
+    /// An override blocks the caller.
+    #[cfg_attr(not(feature = "overrides"), expect(dead_code, reason = "only overrides block"))]
+    Blocked(Block),
     Unavailable(StoreError),
     /// The store lacks some settlements.
     NotFlushed(StoreError),
@@ -69,10 +73,27 @@ impl Error {
         Self(Arc::new(Inner { definition, reason, is_internal, is_handled, is_intercepted }))
     }
 
-    /// Whether the call is over a limit. At the edge this is a 429, unless it [is internal](Self::is_internal).
+    /// Whether the call is over a limit, or blocked. At the edge this is a 429, unless it [is internal](Self::is_internal).
     #[must_use]
     pub fn is_limited(&self) -> bool {
-        matches!(self.0.reason, Reason::Limited { .. })
+        matches!(self.0.reason, Reason::Limited { .. } | Reason::Blocked(_))
+    }
+
+    /// Whether an override blocks the caller. The call then [is limited](Self::is_limited), though it
+    /// has [exceeded](Self::exceeded) no limit.
+    #[must_use]
+    pub fn is_blocked(&self) -> bool {
+        self.block().is_some()
+    }
+
+    pub(crate) fn block(&self) -> Option<Block> {
+        if let Reason::Blocked(block) = self.0.reason { Some(block) } else { None }
+    }
+
+    /// Orders denials by how long they hold a call up. Any other refusal gives `None`.
+    pub(crate) fn delay(&self) -> Option<Micros> {
+        let blocked = self.block().map(|block| block.left.unwrap_or(Micros::MAX));
+        blocked.or_else(|| self.tightest().map(LimitStatus::delay))
     }
 
     /// Whether the store could not decide: it failed and the failure mode is `deny`, or the call was
@@ -100,7 +121,7 @@ impl Error {
         matches!(self.0.reason, Reason::Limited { is_degraded: true, .. } | Reason::Unavailable(_))
     }
 
-    /// The shortest wait after which the call fits every limit.
+    /// The shortest wait after which the call fits every limit, or its block has ended.
     ///
     /// For a `concurrent` limit, or a call that was shed, it is a hint of one second. It is `None` if
     /// the call can never fit, or was refused for any other reason.
@@ -110,6 +131,7 @@ impl Error {
             Reason::Unavailable(error) if error.cause() == Cause::Overload => {
                 Some(Duration::from_secs(1))
             }
+            Reason::Blocked(block) => block.wait(),
             _ => self.tightest()?.wait(),
         }
     }
@@ -215,6 +237,10 @@ impl fmt::Display for Error {
                     }
                     None => f.write_str("the call costs more than the limit ever allows"),
                 }
+            }
+            Reason::Blocked(block) => {
+                write!(f, "rate limit `{policy}`: the caller is blocked by an override")?;
+                block.wait().map_or(Ok(()), |wait| write!(f, ": retry in {}s", whole_seconds(wait)))
             }
             Reason::Unavailable(why) => write!(f, "rate limit `{policy}` cannot be checked: {why}"),
             Reason::NotFlushed(why) => {

@@ -150,11 +150,25 @@ impl fmt::Debug for LimitStatus {
     }
 }
 
+/// An override's block on a caller.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Block {
+    /// The time until it ends, if it does.
+    pub(crate) left: Option<Micros>,
+}
+
+impl Block {
+    pub(crate) fn wait(self) -> Option<Duration> {
+        self.left.map(Duration::from_micros)
+    }
+}
+
 /// Where one caller stands with a policy, from [`Limiter::peek`](crate::Limiter::peek).
 #[derive(Clone, Debug)]
 pub struct Usage {
     pub(crate) limits: Vec<LimitStatus>,
     pub(crate) is_degraded: bool,
+    pub(crate) block: Option<Block>,
 }
 
 impl Usage {
@@ -165,19 +179,28 @@ impl Usage {
         &self.limits
     }
 
-    /// The least that any limit has left, or `None` if no limit applies.
+    /// The least that any limit has left, or `None` if no limit applies. A blocked caller has 0.
     #[must_use]
     pub fn remaining(&self) -> Option<u64> {
-        self.limits.iter().map(LimitStatus::remaining).min()
+        self.block.map(|_| 0).or_else(|| self.limits.iter().map(LimitStatus::remaining).min())
     }
 
     /// How long until a call fits every limit: zero if it does, and `None` if it never will.
     #[must_use]
     pub fn wait(&self) -> Option<Duration> {
+        if let Some(block) = self.block {
+            return block.wait();
+        }
         self.limits
             .iter()
             .max_by_key(|limit| limit.delay())
             .map_or(Some(Duration::ZERO), LimitStatus::wait)
+    }
+
+    /// Whether an override blocks the caller. No limit is then listed, and the wait is the block's.
+    #[must_use]
+    pub fn is_blocked(&self) -> bool {
+        self.block.is_some()
     }
 
     /// Whether the store did not answer, so that this is only what this process has seen.
@@ -214,12 +237,16 @@ mod serialize {
         }
     }
 
-    /// A struct of `limits` and `degraded`. Needs the `serde` feature.
+    /// A struct of `limits` and `degraded`, and for a blocked caller `blocked`. Needs the `serde` feature.
     impl Serialize for Usage {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            let mut fields = serializer.serialize_struct("Usage", 2)?;
+            let mut fields =
+                serializer.serialize_struct("Usage", 2 + usize::from(self.is_blocked()))?;
             fields.serialize_field("limits", &self.limits)?;
             fields.serialize_field("degraded", &self.is_degraded)?;
+            if self.is_blocked() {
+                fields.serialize_field("blocked", &true)?;
+            }
             fields.end()
         }
     }

@@ -85,6 +85,12 @@ impl Engine {
             plan.options.shadow = overridden.shadow;
             &overridden.numbers
         });
+        #[cfg(feature = "overrides")]
+        if let Some(block) = overridden.as_ref().and_then(|overridden| overridden.block)
+            && matches!(purpose, Purpose::Check | Purpose::Peek)
+        {
+            return Err(Error::new(definition, Reason::Blocked(block)));
+        }
         let missing = |field: &Field| Error::new(definition, Reason::MissingField(field.clone()));
         context.check_size().map_err(|problem| Error::new(definition, Reason::Invalid(problem)))?;
         let mut call_id = None;

@@ -176,7 +176,7 @@ fn most_serious(refusals: &[Refusal], is_wanted: impl Fn(&Error) -> bool) -> Opt
 
 /// Orders refusals: a failed store, then denials by their wait, then the application's mistakes.
 fn seriousness(error: &Error) -> impl Ord + use<> {
-    (error.is_mistake(), error.tightest().map(LimitStatus::delay))
+    (error.is_mistake(), error.delay())
 }
 
 impl Record {

@@ -67,8 +67,20 @@ impl Limiter {
     /// If a field is missing, a number is invalid, or the store cannot answer and the failure mode
     /// is `deny`.
     pub async fn peek(&self, policy: &Policy, context: &RateContext) -> Result<Usage, Error> {
-        let plan = self.ask(policy, context, Purpose::Peek, |store, plan| store.peek(plan)).await?;
-        Ok(Usage { limits: LimitStatus::all_of(&plan), is_degraded: plan.degraded.is_some() })
+        let plan = match self
+            .ask(policy, context, Purpose::Peek, |store, plan| store.peek(plan))
+            .await
+        {
+            Err(error) if error.is_blocked() => {
+                return Ok(Usage { limits: Vec::new(), is_degraded: false, block: error.block() });
+            }
+            plan => plan?,
+        };
+        Ok(Usage {
+            limits: LimitStatus::all_of(&plan),
+            is_degraded: plan.degraded.is_some(),
+            block: None,
+        })
     }
 
     /// Clears the counters that a call with this context would be charged to, shared ones too.

@@ -1,16 +1,14 @@
 //! The smallest part of an override: one setting for some callers, or one exempt user or network.
 
-use std::collections::HashMap;
 use std::fmt::{self, Write};
+use std::hash::Hash;
+use std::mem::discriminant;
 use std::sync::Arc;
 
-use ipnet::IpNet;
-
-use super::limit_id::{self, LimitId};
-use crate::context::{Builtin, Content, Field, PackedValue};
+use super::limit_id::LimitId;
+use super::target::{FOREVER, Policies, Target, Wanted};
 use crate::grammar::{Kind, MAX_NUMBER};
 use crate::policy::Number;
-use crate::{RateContext, Value};
 
 /// What a policy does with its calls. Needs the `overrides` feature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,14 +20,15 @@ pub enum OverrideMode {
     Shadow,
     /// Neither charges nor denies, and needs no context.
     Off,
+    /// Denies every call and charges nothing, whatever else is set. Only an exemption wins over it.
+    Block,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Clause {
     pub(super) origin: Origin,
-    /// `None` for an exemption from every policy.
-    pub(super) policy: Option<Arc<str>>,
-    pub(super) effect: Effect,
+    pub(super) target: Arc<Target>,
+    pub(super) setting: Setting,
 }
 
 /// Where something was written, counted from 1.
@@ -41,110 +40,58 @@ pub(super) enum Origin {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Effect {
-    ExemptUser(Condition),
-    ExemptNetwork(IpNet),
-    /// For the callers that meet all the conditions, which are in order of field.
-    Set(Arc<[Condition]>, Setting),
-}
-
-/// A value that a field must have.
-#[derive(Clone, Debug)]
-pub(super) struct Condition {
-    pub(super) field: Field,
-    pub(super) value: PackedValue,
-    text: String,
-}
-
-#[derive(Clone, Debug)]
 pub(super) enum Setting {
+    Exempt,
     Mode(OverrideMode),
     /// For the limit with this id.
-    Number(Box<str>, Number),
-    Burst(Box<str>, Number),
+    Number(Arc<str>, Number),
+    Burst(Arc<str>, Number),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Problem(pub(super) Origin, pub(super) String);
 
 impl Clause {
-    /// Of two settings for one call, the one with more conditions wins, and then the later one.
-    pub(super) fn precedence(&self) -> (usize, Origin) {
-        match &self.effect {
-            Effect::Set(conditions, _) => (conditions.len(), self.origin),
-            Effect::ExemptUser(_) | Effect::ExemptNetwork(_) => (0, self.origin),
-        }
+    /// Returns what it sets and for whom, to compare or hash. Its value and its end are left out.
+    pub(super) fn key(&self) -> impl Hash + PartialEq {
+        (&self.target.policies, &self.target.conditions[..], self.setting.key())
     }
 
-    /// What it sets and for whom, in words. No two clauses of one `Overrides` have the same.
+    /// Returns what it sets, for whom and until when, in words.
     pub(super) fn subject(&self) -> String {
-        let (what, conditions) = match &self.effect {
-            Effect::ExemptUser(user) => (format!("the exemption of user {:?}", user.text), &[][..]),
-            Effect::ExemptNetwork(network) => (format!("the exemption of {network}"), &[][..]),
-            Effect::Set(conditions, setting) => (setting.subject(), &conditions[..]),
+        let Target { policies, conditions, until } = &*self.target;
+        let (mut subject, conditions) = match (&self.setting, &conditions[..]) {
+            (Setting::Exempt, [who]) => match who.wanted {
+                Wanted::Network(network) => (format!("the exemption of {network}"), &[][..]),
+                Wanted::Value(_) => (format!("the exemption of user {:?}", who.text()), &[][..]),
+            },
+            (setting, conditions) => (setting.subject(), conditions),
         };
-        let mut subject = match &self.policy {
-            Some(policy) => format!("{what} in policy `{policy}`"),
-            None => what,
-        };
-        for (index, Condition { field, text, .. }) in conditions.iter().enumerate() {
+        match policies {
+            Policies::Named(policy) => _ = write!(subject, " in policy `{policy}`"),
+            Policies::Wildcard => subject.push_str(" in every policy"),
+            Policies::All => {}
+        }
+        for (index, condition) in conditions.iter().enumerate() {
             let joint = if index == 0 { "when" } else { "and" };
-            _ = write!(subject, " {joint} {} = {text:?}", field.name());
+            _ = write!(subject, " {joint} {} = {:?}", condition.field.name(), condition.text());
+        }
+        if *until != FOREVER {
+            let end = i64::try_from(*until).ok();
+            let end = end.and_then(|end| jiff::Timestamp::from_microsecond(end).ok());
+            _ = write!(subject, " until {:.0}", end.unwrap_or(jiff::Timestamp::MAX));
         }
         subject
     }
 }
 
-/// Keeps the first clause of each subject. A repeated setting is a problem, as one would be ignored.
-pub(super) fn remove_repeats(clauses: &mut Vec<Clause>) -> Vec<Problem> {
-    let (mut seen, mut problems) = (HashMap::new(), Vec::new());
-    clauses.retain(|clause| {
-        let Some(first) = seen.insert(clause.subject(), clause.origin) else { return true };
-        if let Effect::Set(..) = clause.effect {
-            let message = format!("{} is also set at {first}: keep one", clause.subject());
-            problems.push(Problem(clause.origin, message));
-        }
-        false
-    });
-    problems
-}
-
-impl Condition {
-    pub(super) fn new(name: &str, value: &Value) -> Result<Self, String> {
-        let field = Field::new(limit_id::field(name)?);
-        let context = RateContext::new().with(field.name(), value);
-        let text = context
-            .get(field.name())
-            .ok_or_else(|| format!("`{}` is `None`: give it a value", field.name()))?;
-        let value = *context.packed(&field);
-        if field.builtin() == Some(Builtin::Ip) && !matches!(value.content(), Content::Address(_)) {
-            return Err(format!(
-                "{text:?} is not an IP address: give one address, or exempt a whole network"
-            ));
-        }
-        Ok(Self { field, value, text })
-    }
-
-    /// Puts conditions in order of field.
-    pub(super) fn all(mut conditions: Vec<Self>) -> Result<Arc<[Self]>, String> {
-        conditions.sort_by(|a, b| a.field.name().cmp(b.field.name()));
-        match conditions.windows(2).find(|pair| pair[0].field == pair[1].field) {
-            Some(pair) => Err(format!(
-                "`{}` is given twice: make one override for each value",
-                pair[0].field.name()
-            )),
-            None => Ok(conditions.into()),
-        }
-    }
-}
-
 impl Setting {
     pub(super) fn number(limit: &LimitId, number: Number) -> Result<Self, String> {
-        Self::Number(limit.text.clone(), number).checked(limit)
+        Self::Number(Arc::from(&*limit.text), number).checked(limit)
     }
 
     pub(super) fn burst(limit: &LimitId, burst: Number) -> Result<Self, String> {
-        Self::Burst(limit.text.clone(), burst).checked(limit)
+        Self::Burst(Arc::from(&*limit.text), burst).checked(limit)
     }
 
     /// A name may be a bucket's, which takes the most. It is checked again when it meets its limit.
@@ -156,7 +103,7 @@ impl Setting {
     /// Whether a limit of this kind can take it.
     pub(super) fn suits(&self, kind: Kind) -> bool {
         match self {
-            Self::Mode(_) | Self::Number(_, Number::UNLIMITED) => true,
+            Self::Exempt | Self::Mode(_) | Self::Number(_, Number::UNLIMITED) => true,
             Self::Number(_, number) => {
                 kind != Kind::Ban && number.up_to(kind.max_number()).is_some()
             }
@@ -179,24 +126,32 @@ impl Setting {
         }
     }
 
+    /// Returns the id of the limit that it is for.
+    pub(super) fn limit(&self) -> Option<&str> {
+        match self {
+            Self::Number(id, _) | Self::Burst(id, _) => Some(id),
+            Self::Exempt | Self::Mode(_) => None,
+        }
+    }
+
+    #[cfg(feature = "redis")]
+    pub(super) fn is_block(&self) -> bool {
+        matches!(self, Self::Mode(OverrideMode::Block))
+    }
+
+    /// Returns what it sets, to compare or hash.
+    pub(super) fn key(&self) -> impl Hash + PartialEq {
+        (discriminant(self), self.limit())
+    }
+
     fn subject(&self) -> String {
         match self {
+            Self::Exempt => "the exemption".into(),
             Self::Mode(_) => "the mode".into(),
             Self::Number(id, _) => format!("the number of `{id}`"),
             Self::Burst(id, _) => format!("the burst of `{id}`"),
         }
     }
-}
-
-/// Checks a policy's name. A default name is a Rust path, whose letters need not be ASCII.
-pub(crate) fn policy_name(text: &str) -> Result<Arc<str>, String> {
-    let name = text.trim();
-    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_.:-".contains(c)) {
-        return Err(format!(
-            "{text:?} is not a policy's name: give one whole name, of letters, digits and `_.:-`"
-        ));
-    }
-    Ok(name.into())
 }
 
 impl fmt::Display for Origin {

@@ -2,9 +2,11 @@
 //!
 //! A change is a difference in what the path leads to. Unlike a file system's events or times,
 //! that works the same for an edit, a rename, a swapped symlink and a mounted volume.
+//! Only a large file's metadata is consulted, so that it need not be read at every look.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::set::{Overrides, summary};
 use super::syntax;
@@ -14,6 +16,12 @@ const MAX_MEBIBYTES: u64 = 16;
 const STEADY_LOOKS: u32 = 3;
 /// `generate > file` leaves the file empty for as long as it runs, and a replacement may be missing.
 const STEADY_LOOKS_AT_NOTHING: u32 = 9;
+/// A file above this size is read less often while its metadata stays the same.
+const LARGE_BYTES: u64 = 256 << 10;
+/// A large file is read at this many looks after its metadata changes, since some times are coarse.
+const CLOSE_LOOKS: u64 = 12;
+/// After those it is read once in this many looks, in case its metadata hides a change.
+const LOOKS_PER_READ: u64 = 40;
 
 /// The text of the file, or why there is none.
 type Contents = Result<String, String>;
@@ -27,18 +35,48 @@ pub(crate) fn load(path: &Path) -> Result<Overrides, Vec<String>> {
 #[derive(Debug)]
 pub(super) struct Watch {
     path: PathBuf,
-    /// What was last loaded or reported.
-    settled: Contents,
-    /// What was found since, and how many times in a row.
-    pending: Option<(Contents, u32)>,
+    hasher: ahash::RandomState,
+    /// The hash of what was last loaded or reported.
+    settled: u64,
+    /// The hash of what was found since, and how many times in a row.
+    pending: Option<(u64, u32)>,
+    /// The metadata of a large file, and how many looks have found it unchanged.
+    stamp: (Option<Stamp>, u64),
+}
+
+/// The metadata that changes when a file is written or replaced.
+#[derive(Debug, PartialEq, Eq)]
+struct Stamp {
+    length: u64,
+    modified: SystemTime,
+    /// The inode and the time of its last change, which a copy that keeps times cannot keep.
+    #[cfg(unix)]
+    inode: (u64, i64, i64),
+}
+
+impl Stamp {
+    /// Returns `None` unless the path leads to a large file.
+    fn of(path: &Path) -> Option<Self> {
+        #[cfg(unix)]
+        use std::os::unix::fs::MetadataExt;
+        let metadata = std::fs::metadata(path).ok().filter(|file| file.len() > LARGE_BYTES)?;
+        Some(Self {
+            length: metadata.len(),
+            modified: metadata.modified().ok()?,
+            #[cfg(unix)]
+            inode: (metadata.ino(), metadata.ctime(), metadata.ctime_nsec()),
+        })
+    }
 }
 
 impl Watch {
     pub(super) fn start(path: &Path) -> Result<(Self, Overrides), String> {
         // The process may change its directory. Symlinks stay unresolved, as they may be swapped.
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        let watch = Self { settled: read(&path), path, pending: None };
-        watch.overrides().map(|overrides| (watch, overrides))
+        let (contents, hasher) = (read(&path), ahash::RandomState::new());
+        let settled = hasher.hash_one(&contents);
+        let watch = Self { path, hasher, settled, pending: None, stamp: (None, 0) };
+        watch.overrides(&contents).map(|overrides| (watch, overrides))
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -47,22 +85,33 @@ impl Watch {
 
     /// Looks at the file, and gives what it says, once for each change.
     pub(super) fn look(&mut self) -> Option<Result<Overrides, String>> {
-        let (contents, pending) = (read(&self.path), self.pending.take());
-        if contents == self.settled {
+        if !self.is_worth_reading() {
             return None;
         }
-        let looks = 1 + pending.filter(|(last, _)| *last == contents).map_or(0, |(_, looks)| looks);
+        let (contents, pending) = (read(&self.path), self.pending.take());
+        let hash = self.hasher.hash_one(&contents);
+        if hash == self.settled {
+            return None;
+        }
+        let looks = 1 + pending.filter(|(last, _)| *last == hash).map_or(0, |(_, looks)| looks);
         let has_text = contents.as_ref().is_ok_and(|text| !text.trim().is_empty());
         if looks < if has_text { STEADY_LOOKS } else { STEADY_LOOKS_AT_NOTHING } {
-            self.pending = Some((contents, looks));
+            self.pending = Some((hash, looks));
             return None;
         }
-        self.settled = contents;
-        Some(self.overrides())
+        self.settled = hash;
+        Some(self.overrides(&contents))
     }
 
-    fn overrides(&self) -> Result<Overrides, String> {
-        interpret(&self.path, &self.settled).map_err(|problems| summary(&problems))
+    fn is_worth_reading(&mut self) -> bool {
+        let stamp = Stamp::of(&self.path);
+        let looks = if stamp.is_some() && stamp == self.stamp.0 { self.stamp.1 + 1 } else { 0 };
+        self.stamp = (stamp, looks);
+        self.pending.is_some() || looks < CLOSE_LOOKS || looks.is_multiple_of(LOOKS_PER_READ)
+    }
+
+    fn overrides(&self, contents: &Contents) -> Result<Overrides, String> {
+        interpret(&self.path, contents).map_err(|problems| summary(&problems))
     }
 }
 
@@ -84,7 +133,7 @@ fn read(path: &Path) -> Contents {
     } else if metadata.len() > most {
         return Err(too_large());
     }
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(metadata.len().try_into().unwrap_or(0));
     let file = std::fs::File::open(path).map_err(unreadable)?;
     if file.take(most + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > most {
         return Err(too_large());
@@ -123,6 +172,22 @@ mod tests {
     fn an_empty_file_is_taken_only_once_it_has_stayed_empty() {
         assert_eq!(changes(&["", "", "", "", "", "", "", "", OFF, "", ""]), []);
         assert_eq!(changes(&[""; 20]), [Ok(0)]);
+    }
+
+    #[test]
+    fn a_large_file_is_seldom_read_while_idle_and_its_change_is_taken_as_soon() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let padding = "#".repeat(300_000);
+        std::fs::write(&file, format!("{OFF}{padding}")).unwrap();
+        let (mut watch, _) = Watch::start(file.path()).unwrap();
+        assert_eq!((0..100).filter(|_| watch.is_worth_reading()).count(), 14);
+
+        // The new file has the same length and time.
+        let new = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&new, format!("{}{padding}", OFF.replace("'p'", "'q'"))).unwrap();
+        new.as_file().set_modified(file.path().metadata().unwrap().modified().unwrap()).unwrap();
+        new.persist(&file).unwrap();
+        assert_eq!([(); 4].map(|()| watch.look().is_some()), [false, false, true, false]);
     }
 
     #[test]

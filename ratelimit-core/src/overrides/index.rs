@@ -1,270 +1,219 @@
 //! Finds the clauses that match a call, in a few hash lookups however many there are.
 
-use std::collections::{BTreeSet, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use ipnet::IpNet;
-use smallvec::SmallVec;
+use ahash::RandomState;
+use parking_lot::Mutex;
 
-use super::clause::{Clause, Condition, Effect, Origin, Setting};
-use super::{OverrideMode, Overrides};
+use super::Overrides;
+use super::clause::{Clause, Origin};
+use super::target::{Policies, Target, Wanted};
 use crate::RateContext;
-use crate::context::{Content, Field};
-use crate::grammar::{Kind, MAX_LIMITS};
-use crate::policy::{Call, Definition, Number, Numbers};
+use crate::grammar::Kind;
+use crate::policy::{Call, Definition};
+use crate::time::Micros;
 
-type Map<K, V> = hashbrown::HashMap<K, V, ahash::RandomState>;
-/// The `PackedValue::words` of each value that a group of conditions looks at.
-type Values = SmallVec<[[u64; 3]; 4]>;
+type Map<K, V> = hashbrown::HashMap<K, V, RandomState>;
 
-/// What a call is to be decided by, in place of its policy's own.
-pub(crate) struct Overridden {
-    pub(crate) numbers: [Numbers; MAX_LIMITS],
-    pub(crate) shadow: bool,
-}
+/// The flags of a clause. One that does not suit a named limit that it has met counts as unmatched.
+const MATCHED: u8 = 1;
+const UNSUITABLE: u8 = 2;
+/// Ends a chain of clauses.
+const END: usize = usize::MAX;
 
-/// Every `usize` in it is the position of a clause, so a greater one takes precedence.
+/// Every `usize` in it is the position of a clause.
 #[derive(Debug)]
 pub(super) struct Index {
-    clauses: Arc<[Clause]>,
-    matched: Box<[AtomicBool]>,
-    /// Why a clause does not suit a named limit that it has met. It then counts as unmatched.
-    objections: Box<[OnceLock<Box<str>>]>,
-    exempt_from_all: Exempt,
-    policies: Map<Arc<str>, Entries>,
-    user: Field,
-    ip: Field,
+    clauses: Arc<Vec<Clause>>,
+    /// The ids of the shared entries, in the order of their origins. Other overrides have none.
+    ids: Vec<Box<str>>,
+    flags: Box<[AtomicU8]>,
+    /// Why each clause that is flagged as unsuitable is so.
+    objections: Mutex<HashMap<usize, String>>,
+    /// For each clause, the previous one in its group with the same hash.
+    previous: Box<[usize]>,
+    hasher: RandomState,
+    all: Vec<Group>,
+    wildcard: Vec<Group>,
+    named: Map<Arc<str>, Named>,
 }
 
 /// The clauses that name one policy.
 #[derive(Debug, Default)]
-struct Entries {
-    exempt: Exempt,
-    /// One for each set of fields that conditions name.
+struct Named {
     groups: Vec<Group>,
     /// The first definition seen with this name, to say what its limits are.
     seen: OnceLock<Arc<Definition>>,
 }
 
+/// The clauses whose conditions name the same fields, and networks of the same length.
 #[derive(Debug)]
 struct Group {
-    fields: Box<[Field]>,
-    settings: Map<Values, SmallVec<[usize; 2]>>,
-}
-
-#[derive(Debug, Default)]
-struct Exempt {
-    users: Map<[u64; 3], usize>,
-    networks: Map<IpNet, usize>,
-    prefix_lengths: BTreeSet<u8>,
+    /// The target of one of them, which says what to read from a call.
+    example: Arc<Target>,
+    /// The last clause for each hash of the wanted values.
+    last: Map<u64, usize>,
 }
 
 impl Index {
-    /// A clause that had matched a call under `previous` still has.
-    pub(super) fn new(overrides: Overrides, previous: Option<&Self>) -> Self {
-        let Overrides { clauses } = overrides;
-        let proven: HashSet<String> = previous
-            .iter()
-            .flat_map(|index| index.those(true))
-            .map(|(clause, _)| clause.subject())
-            .collect();
-        let (mut exempt_from_all, mut policies) = (Exempt::default(), Map::<_, Entries>::default());
-        for (position, clause) in clauses.iter().enumerate() {
-            match &clause.policy {
-                None => exempt_from_all.insert(&clause.effect, position),
-                Some(name) => {
-                    policies.entry(Arc::clone(name)).or_default().insert(&clause.effect, position);
-                }
-            }
-        }
-        Self {
-            matched: clauses
-                .iter()
-                .map(|clause| proven.contains(&clause.subject()).into())
-                .collect(),
-            objections: clauses.iter().map(|_| OnceLock::new()).collect(),
-            clauses,
-            exempt_from_all,
-            policies,
-            user: Field::new("user"),
-            ip: Field::new("ip"),
-        }
-    }
+    /// A clause that had matched a call under `earlier` still has.
+    pub(super) fn new(overrides: Overrides, ids: Vec<Box<str>>, earlier: Option<&Self>) -> Self {
+        let (clauses, hasher) = (overrides.clauses, RandomState::new());
+        let identity = |clause: &Clause| hasher.hash_one((clause.key(), clause.target.until));
+        let proven = earlier.iter().flat_map(|index| index.those(true));
+        let proven: HashSet<u64> = proven.map(|(_, clause)| identity(clause)).collect();
+        let flag = |clause| if proven.contains(&identity(clause)) { MATCHED } else { 0 };
+        let flags = clauses.iter().map(|clause| flag(clause).into()).collect();
+        drop(proven);
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.clauses.is_empty()
-    }
-
-    /// `None` if no clause matches the call.
-    pub(super) fn apply(&self, call: Call<'_>, context: &RateContext) -> Option<Overridden> {
-        let mut is_exempt = self.is_in(&self.exempt_from_all, context);
-        let mut positions = SmallVec::<[usize; 2 * MAX_LIMITS]>::new();
-        if let Some(entries) = self.policies.get(&*call.definition.name) {
-            entries.seen.get_or_init(|| Arc::clone(call.definition));
-            is_exempt |= self.is_in(&entries.exempt, context);
-            for Group { fields, settings } in &entries.groups {
-                let values: Values =
-                    fields.iter().map(|field| context.packed(field).words()).collect();
-                positions.extend(settings.get(&values).into_iter().flatten().copied());
-            }
-        }
-        if positions.is_empty() && !is_exempt {
-            return None;
-        }
-
-        let mut mode = None;
-        let mut changes = [Numbers::new(Number::OMITTED); MAX_LIMITS];
-        positions.sort_unstable();
-        for position in positions {
-            let Effect::Set(_, setting) = &self.clauses[position].effect else { continue };
-            let limit = |id: &str| {
-                let at = call.definition.limits.iter().position(|limit| *limit.id == *id)?;
-                self.accepts(position, setting, call.definition.limits[at].kind).then_some(at)
+        let (mut all, mut wildcard, mut named) =
+            (Vec::new(), Vec::new(), Map::<_, Named>::default());
+        let link = |(position, Clause { target, .. }): (usize, &Clause)| {
+            let groups = match &target.policies {
+                Policies::All => &mut all,
+                Policies::Wildcard => &mut wildcard,
+                Policies::Named(name) => &mut named.entry(Arc::clone(name)).or_default().groups,
             };
-            let applied = match setting {
-                Setting::Mode(new) => {
-                    mode = Some(*new);
-                    Some(())
-                }
-                Setting::Number(id, number) => limit(id).map(|at| changes[at].number = *number),
-                Setting::Burst(id, burst) => limit(id).map(|at| changes[at].burst = *burst),
-            };
-            if applied.is_some() {
-                self.mark(position);
-            }
-        }
-
-        // With every limit unlimited, a call reads no field and touches no counter.
-        let mut numbers = [Numbers::new(Number::UNLIMITED); MAX_LIMITS];
-        if !is_exempt && mode != Some(OverrideMode::Off) {
-            for ((numbers, own), change) in numbers.iter_mut().zip(call.numbers).zip(changes) {
-                *numbers = changed(*own, change);
-            }
-        }
-        let shadow = mode.map_or(call.options.shadow, |mode| mode == OverrideMode::Shadow);
-        Some(Overridden { numbers, shadow })
+            let wanted = target.conditions.iter().map(|condition| Some(condition.wanted));
+            let hash = hash_of(&hasher, wanted).unwrap_or_default();
+            Group::among(groups, target).last.insert(hash, position).unwrap_or(END)
+        };
+        let previous = clauses.iter().enumerate().map(link).collect();
+        let objections = Mutex::default();
+        Self { clauses, ids, flags, objections, previous, hasher, all, wildcard, named }
     }
 
-    /// Whether a limit of this kind can take the setting. If not, that is noted and logged, once.
-    fn accepts(&self, position: usize, setting: &Setting, kind: Kind) -> bool {
-        if setting.suits(kind) {
+    pub(super) fn clauses(&self) -> &[Clause] {
+        &self.clauses
+    }
+
+    /// Gives `found` the position of each clause whose policy and conditions the call meets.
+    #[inline]
+    pub(super) fn find(
+        &self,
+        call: &Call<'_>,
+        context: &RateContext,
+        mut found: impl FnMut(usize),
+    ) {
+        let named = self.named.get(&*call.definition.name).map_or(&[][..], |named| {
+            named.seen.get_or_init(|| Arc::clone(call.definition));
+            &named.groups
+        });
+        let wildcard = if call.options.internal { &[][..] } else { &self.wildcard };
+        for group in [&self.all[..], wildcard, named].into_iter().flatten() {
+            let values = group.example.conditions.iter().map(|condition| condition.read(context));
+            let last = hash_of(&self.hasher, values).and_then(|hash| group.last.get(&hash));
+            let mut position = last.copied().unwrap_or(END);
+            while let Some(clause) = self.clauses.get(position) {
+                if clause.target.is_met(context) {
+                    found(position);
+                }
+                position = self.previous[position];
+            }
+        }
+    }
+
+    /// Notes that a clause has matched a call. It reads first, so that threads share the cache line.
+    pub(super) fn mark(&self, position: usize) {
+        if self.flags[position].load(Relaxed) & MATCHED == 0 {
+            self.flags[position].fetch_or(MATCHED, Relaxed);
+        }
+    }
+
+    /// Whether a limit of this kind can take the clause. If not, that is noted and logged, once.
+    pub(super) fn accepts(&self, position: usize, kind: Kind) -> bool {
+        let (clause, flags) = (&self.clauses[position], &self.flags[position]);
+        if clause.setting.suits(kind) {
             return true;
         }
-        let (clause, objection) = (&self.clauses[position], &self.objections[position]);
-        if objection.get().is_none() && objection.set(setting.objection(kind).into()).is_ok() {
+        if flags.load(Relaxed) & UNSUITABLE == 0
+            && flags.fetch_or(UNSUITABLE, Relaxed) & UNSUITABLE == 0
+        {
+            let objection = clause.setting.objection(kind);
             tracing::warn!(
-                policy = clause.policy.as_deref(),
-                at = %clause.origin,
-                "a rate-limit override is not applied: {}",
-                setting.objection(kind)
+                policy = clause.target.policy(),
+                at = %self.origin(clause),
+                "a rate-limit override is not applied: {objection}"
             );
+            self.objections.lock().insert(position, objection);
         }
         false
     }
 
+    /// Returns where one of its clauses was written, in words.
+    pub(super) fn origin(&self, clause: &Clause) -> String {
+        match clause.origin {
+            Origin::Override(number) if !self.ids.is_empty() => {
+                format!("shared override {}", self.ids[number - 1].escape_debug())
+            }
+            origin => origin.to_string(),
+        }
+    }
+
     /// Where each clause that has matched no call was written, in order.
     pub(super) fn unmatched_origins(&self) -> BTreeSet<Origin> {
-        self.those(false).map(|(clause, _)| clause.origin).collect()
+        self.those(false).map(|(_, clause)| clause.origin).collect()
     }
 
     pub(super) fn count_unmatched(&self) -> usize {
-        self.those(false).count()
+        self.flags.iter().filter(|flags| flags.load(Relaxed) != MATCHED).count()
     }
 
     /// A line for each clause that has matched no call, with the reason where it is known.
-    pub(super) fn describe_unmatched(&self) -> Vec<String> {
-        let mut unmatched: Vec<_> = self.those(false).collect();
-        unmatched.sort_by_key(|(clause, _)| clause.origin);
-        let describe = |(clause, objection): (&Clause, Option<&str>)| {
-            let reason = objection.map(|objection| format!("not applied: {objection}"));
-            let reason =
-                reason.or_else(|| self.reason(clause)).map(|reason| format!(" ({reason})"));
-            format!("{}: {}{}", clause.origin, clause.subject(), reason.unwrap_or_default())
+    pub(super) fn describe_unmatched(&self, now: Micros) -> Vec<String> {
+        let objections = self.objections.lock().clone();
+        let describe = |(position, clause): (usize, &Clause)| {
+            let reason = objections.get(&position).map(|why| format!("not applied: {why}"));
+            let reason = reason.or_else(|| self.reason(clause, now));
+            let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+            format!("{}: {}{reason}", clause.origin, clause.subject())
         };
-        unmatched.into_iter().map(describe).collect()
+        self.those(false).map(describe).collect()
     }
 
-    fn reason(&self, clause: &Clause) -> Option<String> {
-        let Some(definition) = self.policies.get(clause.policy.as_ref()?)?.seen.get() else {
+    fn reason(&self, clause: &Clause, now: Micros) -> Option<String> {
+        if clause.target.until <= now {
+            return Some("it has ended".into());
+        }
+        let Some(definition) = self.named.get(clause.target.policy()?)?.seen.get() else {
             return Some("no policy of that name has been called".into());
         };
-        let Effect::Set(_, Setting::Number(id, _) | Setting::Burst(id, _)) = &clause.effect else {
-            return None;
-        };
         let ids: Vec<&str> = definition.limits.iter().map(|limit| &*limit.id).collect();
-        (!ids.contains(&&**id)).then(|| format!("the policy has `{}`", ids.join("`, `")))
+        let is_known = ids.contains(&clause.setting.limit()?);
+        (!is_known).then(|| format!("the policy has `{}`", ids.join("`, `")))
     }
 
-    /// The clauses that have matched a call, or those that have not, each with any objection to it.
-    fn those(&self, matched: bool) -> impl Iterator<Item = (&Clause, Option<&str>)> {
-        self.clauses.iter().enumerate().filter_map(move |(position, clause)| {
-            let objection = self.objections[position].get().map(|objection| &**objection);
-            let has_matched = self.matched[position].load(Relaxed) && objection.is_none();
-            (has_matched == matched).then_some((clause, objection))
-        })
-    }
-
-    fn is_in(&self, exempt: &Exempt, context: &RateContext) -> bool {
-        let user = exempt.users.get(&context.packed(&self.user).words());
-        // A proxy's address is another kind of content, and so is in no network.
-        let address = match context.packed(&self.ip).content() {
-            Content::Address(address) => Some(address),
-            _ => None,
-        };
-        let networks = exempt
-            .prefix_lengths
-            .iter()
-            .filter_map(|length| exempt.networks.get(&IpNet::new(address?, *length).ok()?.trunc()));
-        let mut is_exempt = false;
-        for position in user.into_iter().chain(networks) {
-            self.mark(*position);
-            is_exempt = true;
-        }
-        is_exempt
-    }
-
-    /// Reads first, so that threads do not pass a cache line around on every call.
-    fn mark(&self, position: usize) {
-        if !self.matched[position].load(Relaxed) {
-            self.matched[position].store(true, Relaxed);
-        }
+    /// The clauses that have matched a call, or those that have not, each with its position.
+    fn those(&self, matched: bool) -> impl Iterator<Item = (usize, &Clause)> {
+        let clauses = self.clauses.iter().enumerate();
+        clauses.filter(move |(at, _)| (self.flags[*at].load(Relaxed) == MATCHED) == matched)
     }
 }
 
-fn changed(own: Numbers, change: Numbers) -> Numbers {
-    // A bucket is unlimited if either of its numbers is, so a new number must bring the burst along.
-    let is_lifted = own.burst == Number::UNLIMITED && change.number != Number::OMITTED;
-    let own_burst = if is_lifted { Number::OMITTED } else { own.burst };
-    Numbers { number: change.number.or(own.number), burst: change.burst.or(own_burst), ..own }
-}
-
-impl Entries {
-    fn insert(&mut self, effect: &Effect, position: usize) {
-        let Effect::Set(conditions, _) = effect else {
-            return self.exempt.insert(effect, position);
-        };
-        let fields = || conditions.iter().map(|condition| &condition.field);
-        let known = self.groups.iter().position(|group| group.fields.iter().eq(fields()));
-        let at = known.unwrap_or_else(|| {
-            self.groups
-                .push(Group { fields: fields().cloned().collect(), settings: Map::default() });
-            self.groups.len() - 1
+impl Group {
+    /// Returns the group that a target belongs in, which it adds if there is none.
+    fn among<'a>(groups: &'a mut Vec<Self>, target: &Arc<Target>) -> &'a mut Self {
+        let known = groups.iter().position(|group| {
+            let (theirs, own) = (&group.example.conditions, &target.conditions);
+            theirs.len() == own.len() && theirs.iter().zip(own).all(|(a, b)| a.reads_like(b))
         });
-        let values = conditions.iter().map(|Condition { value, .. }| value.words()).collect();
-        self.groups[at].settings.entry(values).or_default().push(position);
+        let at = known.unwrap_or_else(|| {
+            groups.push(Self { example: Arc::clone(target), last: Map::default() });
+            groups.len() - 1
+        });
+        &mut groups[at]
     }
 }
 
-impl Exempt {
-    fn insert(&mut self, effect: &Effect, position: usize) {
-        match effect {
-            Effect::ExemptUser(user) => _ = self.users.insert(user.value.words(), position),
-            Effect::ExemptNetwork(network) => {
-                self.networks.insert(*network, position);
-                self.prefix_lengths.insert(network.prefix_len());
-            }
-            Effect::Set(..) => {}
-        }
+/// Returns one hash of all the values, or `None` if one is missing.
+#[inline]
+fn hash_of(hasher: &RandomState, values: impl Iterator<Item = Option<Wanted>>) -> Option<u64> {
+    let mut state = hasher.build_hasher();
+    for value in values {
+        value?.hash(&mut state);
     }
+    Some(state.finish())
 }

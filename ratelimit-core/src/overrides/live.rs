@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::Overrides;
 use super::file::Watch;
-use super::index::{Index, Overridden};
+use super::index::Index;
+use super::precedence::{Layers, Overridden};
 use crate::clock::Clock;
 use crate::housekeeping::{self, Chore};
 use crate::policy::Call;
@@ -32,13 +33,13 @@ pub(crate) enum Source {
 pub(crate) struct Live {
     /// Whether there is an index with any clause, which is all that a call reads if there is not.
     is_active: AtomicBool,
-    index: ArcSwapOption<Index>,
-    /// Its lock also keeps two replacements of the index apart.
+    pub(super) layers: ArcSwap<Layers>,
+    /// Its lock also keeps two replacements of the layers apart.
     report: Mutex<Report>,
     /// Only the housekeeping thread takes this lock, so a slow disk holds up no caller.
     watch: Mutex<Option<Watch>>,
     scheduled: Once,
-    clock: Clock,
+    pub(super) clock: Clock,
 }
 
 #[derive(Debug, Default)]
@@ -53,7 +54,7 @@ impl Live {
     pub(crate) fn new(clock: Clock) -> Arc<Self> {
         Arc::new(Self {
             is_active: false.into(),
-            index: ArcSwapOption::empty(),
+            layers: ArcSwap::default(),
             report: Mutex::default(),
             watch: Mutex::default(),
             scheduled: Once::new(),
@@ -80,6 +81,32 @@ impl Live {
         self.schedule();
     }
 
+    /// Replaces the shared entries, which come with their ids and oldest first.
+    ///
+    /// An entry that is wrong is skipped whole. Returns a line for each of those.
+    #[cfg(feature = "redis")]
+    pub(crate) fn set_shared(
+        self: &Arc<Self>,
+        entries: Vec<(Box<str>, super::Override)>,
+    ) -> Vec<String> {
+        let (mut ids, mut clauses, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+        for (id, entry) in entries {
+            match entry.checked(super::clause::Origin::Override(ids.len() + 1)) {
+                Ok(checked) => {
+                    clauses.extend(checked);
+                    ids.push(id);
+                }
+                Err(problem) => {
+                    skipped.push(format!("shared override {}: {problem}", id.escape_debug()));
+                }
+            }
+        }
+        let index = Index::new(Overrides::without_replaced(clauses), ids, None);
+        let _report = self.report.lock();
+        self.store(Layers { own: self.own(), shared: Some(Arc::new(index)) });
+        skipped
+    }
+
     /// `None` if the call is to be decided as its policy says.
     #[inline]
     pub(crate) fn apply(&self, call: &Call<'_>, context: &RateContext) -> Option<Overridden> {
@@ -87,14 +114,25 @@ impl Live {
     }
 
     pub(crate) fn report_health(&self, health: &mut Health) {
-        let unmatched = self.index.load_full().map(|index| index.describe_unmatched());
+        let unmatched = self.own().map(|index| index.describe_unmatched(self.clock.wall()));
         health.overrides_problem.clone_from(&self.report.lock().problem);
         health.unmatched_overrides = unmatched.unwrap_or_default();
     }
 
     #[inline(never)]
     fn look_up(&self, call: &Call<'_>, context: &RateContext) -> Option<Overridden> {
-        self.index.load().as_ref()?.apply(*call, context)
+        self.layers.load().decide(call, context, &self.clock, |winners| winners.apply(call))
+    }
+
+    fn own(&self) -> Option<Arc<Index>> {
+        self.layers.load().own.clone()
+    }
+
+    /// Puts new layers in use. The caller holds the lock of `report`.
+    fn store(&self, layers: Layers) {
+        let is_active = layers.indexes().any(|index| !index.clauses().is_empty());
+        self.layers.store(Arc::new(layers));
+        self.is_active.store(is_active, Relaxed);
     }
 
     fn schedule(self: &Arc<Self>) {
@@ -103,10 +141,9 @@ impl Live {
 
     fn replace(&self, overrides: Overrides) {
         let mut report = self.report.lock();
-        let index = Index::new(overrides, self.index.load_full().as_deref());
-        let is_active = !index.is_empty();
-        self.index.store(Some(Arc::new(index)));
-        self.is_active.store(is_active, Relaxed);
+        let index = Index::new(overrides, Vec::new(), self.own().as_deref());
+        let shared = self.layers.load().shared.clone();
+        self.store(Layers { own: Some(Arc::new(index)), shared });
         report.due_at = Some(self.clock.now() + GRACE);
     }
 
@@ -135,7 +172,7 @@ impl Chore for Live {
     fn run(&self) {
         self.reload();
         let mut report = self.report.lock();
-        let Some(index) = self.index.load_full() else { return };
+        let Some(index) = self.own() else { return };
         let is_due = report.due_at.take_if(|due_at| self.clock.now() >= *due_at).is_some();
         let is_stale = report.problem.is_some();
         drop(report);

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::clause::{self, Clause, Origin, Problem};
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use super::clause::{Clause, Origin, Problem, Setting};
 use super::entry::{Exemption, Override};
 use crate::ConfigError;
 
@@ -32,8 +35,8 @@ use crate::ConfigError;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
-    /// In order of precedence, weakest first.
-    pub(super) clauses: Arc<[Clause]>,
+    /// In the order in which they were written.
+    pub(super) clauses: Arc<Vec<Clause>>,
 }
 
 impl Overrides {
@@ -61,29 +64,77 @@ impl Overrides {
     ) -> Result<Self, ConfigError> {
         let overrides = (1..).map(Origin::Override).zip(overrides);
         let exemptions = (1..).map(Origin::Exemption).zip(exemptions);
-        let clauses = overrides
+        let results = overrides
             .flat_map(|(origin, entry)| entry.clauses(origin))
             .chain(exemptions.map(|(origin, entry)| entry.clause(origin)));
-        Self::gather(clauses).map_err(|problems| first_of(&problems))
+        let mut problems = Vec::new();
+        let clauses = results.filter_map(|result| result.map_err(|bad| problems.push(bad)).ok());
+        Self::gather(clauses.collect(), problems).map_err(|problems| first_of(&problems))
     }
 
-    /// Gives every problem, of which there is at least one, in order.
+    /// Takes clauses in order of origin. An error has every problem in order, and at least one.
     pub(super) fn gather(
-        results: impl IntoIterator<Item = Result<Clause, Problem>>,
+        mut clauses: Vec<Clause>,
+        mut problems: Vec<Problem>,
     ) -> Result<Self, Vec<Problem>> {
-        let (mut clauses, mut problems) = (Vec::new(), Vec::new());
-        for result in results {
-            match result {
-                Ok(clause) => clauses.push(clause),
-                Err(problem) => problems.push(problem),
-            }
-        }
-        clauses.sort_by_key(Clause::precedence);
-        problems.extend(clause::remove_repeats(&mut clauses));
+        problems.extend(remove_repeats(&mut clauses));
         problems.sort();
         problems.dedup();
+        clauses.shrink_to_fit();
         if problems.is_empty() { Ok(Self { clauses: clauses.into() }) } else { Err(problems) }
     }
+
+    /// Gathers shared clauses, oldest first, without those that a later one replaces for good.
+    #[cfg(feature = "redis")]
+    pub(super) fn without_replaced(mut clauses: Vec<Clause>) -> Self {
+        let hasher = ahash::RandomState::new();
+        let hash = |clause: &Clause| hasher.hash_one(role(clause));
+        let mut longest = HashTable::<Clause>::new();
+        clauses.reverse();
+        clauses.retain(|clause| {
+            let entry = longest.entry(hash(clause), |other| role(other) == role(clause), hash);
+            let until = clause.target.until;
+            if matches!(&entry, Entry::Occupied(later) if later.get().target.until >= until) {
+                return false;
+            }
+            entry.insert(clause.clone());
+            true
+        });
+        clauses.reverse();
+        Self { clauses: clauses.into() }
+    }
+}
+
+/// Returns what two clauses have in common if either can stand in for the other in every call.
+#[cfg(feature = "redis")]
+fn role(clause: &Clause) -> impl std::hash::Hash + PartialEq {
+    let kinds = crate::grammar::Kind::ALL.iter();
+    let suited = kinds.fold(0_u32, |bits, kind| bits << 1 | u32::from(clause.setting.suits(*kind)));
+    (clause.key(), clause.setting.is_block(), suited)
+}
+
+/// Keeps the first clause of each key and end. A repeated setting is a problem, as one would be ignored.
+fn remove_repeats(clauses: &mut Vec<Clause>) -> Vec<Problem> {
+    let hasher = ahash::RandomState::new();
+    let key = |at: &usize| (clauses[*at].key(), clauses[*at].target.until);
+    let hash = |at: &usize| hasher.hash_one(key(at));
+    let mut seen = HashTable::with_capacity(clauses.len());
+    let (mut is_first, mut problems) = (vec![true; clauses.len()], Vec::new());
+    for (at, clause) in clauses.iter().enumerate() {
+        let entry = seen.entry(hash(&at), |other| key(other) == key(&at), hash);
+        if let Entry::Occupied(earlier) = &entry {
+            is_first[at] = false;
+            if !matches!(clause.setting, Setting::Exempt) {
+                let earlier = clauses[*earlier.get()].origin;
+                let message = format!("{} is also set at {earlier}: keep one", clause.subject());
+                problems.push(Problem(clause.origin, message));
+            }
+        }
+        entry.insert(at);
+    }
+    let mut is_first = is_first.into_iter();
+    clauses.retain(|_| is_first.next() == Some(true));
+    problems
 }
 
 pub(super) fn first_of(problems: &[Problem]) -> ConfigError {

@@ -3,6 +3,7 @@
 //! The document is walked here, not by serde, so that each setting knows its line and one mistake
 //! does not hide the next. No message quotes a whole line, in case the path leads to another file.
 
+use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -10,19 +11,24 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::OverrideMode;
-use super::clause::{self, Clause, Condition, Effect, Origin, Problem, Setting};
+use super::clause::{Clause, Origin, Problem, Setting};
 use super::limit_id::{self, LimitId};
+use super::pieces::{self, Piece};
 use super::set::{Overrides, first_of};
+use super::target::{Condition, Conditions, FOREVER, Policies, Target, policy_name};
+use crate::context::Field;
 use crate::env::keyword;
 use crate::policy::Number;
+use crate::time::Micros;
 use crate::{ConfigError, FieldValue, Value};
 
 type Node<'a> = Spanned<DeValue<'a>>;
 
-const MODES: [(&str, OverrideMode); 3] = [
+const MODES: [(&str, OverrideMode); 4] = [
     ("enforce", OverrideMode::Enforce),
     ("shadow", OverrideMode::Shadow),
     ("off", OverrideMode::Off),
+    ("block", OverrideMode::Block),
 ];
 
 impl FromStr for Overrides {
@@ -35,26 +41,56 @@ impl FromStr for Overrides {
 }
 
 pub(super) fn parse(text: &str) -> Result<Overrides, Vec<Problem>> {
-    let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-    let mut reader = Reader { line_ends, results: Vec::new() };
-    match DeTable::parse(text) {
-        Ok(document) => reader.document(document.get_ref()),
-        Err(error) => {
-            let origin = reader.line_at(error.span().map_or(0, |span| span.start));
-            let message = format!("this is not valid TOML: {}", error.message());
-            reader.results.push(Err(Problem(origin, message)));
-        }
+    let mut reader = Reader::default();
+    for piece in pieces::split(text) {
+        reader.piece(&piece).map_err(|problem| vec![problem])?;
     }
-    Overrides::gather(reader.results)
+    Overrides::gather(reader.clauses, reader.problems)
 }
 
 /// Its methods give `None` for what they have noted as a problem.
+#[derive(Default)]
 struct Reader {
+    /// How many lines the earlier pieces had.
+    lines_before: usize,
+    /// Where the lines of the current piece end.
     line_ends: Vec<usize>,
-    results: Vec<Result<Clause, Problem>>,
+    /// The top-level keys so far, each with whether it was written as `[[key]]`.
+    top_keys: HashMap<String, bool>,
+    /// One copy of each policy's name, limit's id and field, for all the clauses that have it.
+    names: HashSet<Arc<str>>,
+    fields: HashMap<Box<str>, Arc<Field>>,
+    clauses: Vec<Clause>,
+    problems: Vec<Problem>,
 }
 
 impl Reader {
+    /// Reads the next piece of the file. An error means that the file is not TOML.
+    fn piece(&mut self, piece: &Piece<'_>) -> Result<(), Problem> {
+        self.lines_before += self.line_ends.len();
+        self.line_ends = piece.text.match_indices('\n').map(|(at, _)| at).collect();
+        let document = DeTable::parse(&piece.text).map_err(|error| {
+            self.not_toml(error.span().map_or(0, |span| span.start), error.message())
+        })?;
+        // Only `[[key]]` may come again, which the parser cannot check from one piece to the next.
+        for (key, node) in document.get_ref() {
+            let is_section = node.get_ref().is_array() && node.span().start < key.span().start;
+            let is_continued = piece.continues_list && key.span().start == 0;
+            let earlier = self.top_keys.insert(key.get_ref().to_string(), is_section);
+            if earlier.is_some_and(|was_section| !(is_continued || was_section && is_section)) {
+                return Err(self.not_toml(key.span().start, "duplicate key"));
+            }
+        }
+        let known = self.clauses.len();
+        self.document(document.get_ref());
+        self.clauses[known..].sort_by_key(|clause| clause.origin);
+        Ok(())
+    }
+
+    fn not_toml(&self, offset: usize, why: &str) -> Problem {
+        Problem(self.line_at(offset), format!("this is not valid TOML: {why}"))
+    }
+
     fn document(&mut self, document: &DeTable<'_>) {
         let [overrides, exemptions] = self.keys(document, "the file", ["override", "exempt"]);
         for entry in entries(overrides) {
@@ -67,19 +103,21 @@ impl Reader {
 
     fn override_entry(&mut self, entry: &Node<'_>) -> Option<()> {
         let table = self.table(entry, "a section that starts with [[override]]")?;
-        let [policy, when, mode, limits] =
-            self.keys(table, "[[override]]", ["policy", "when", "mode", "limits"]);
+        let [policy, when, mode, limits, until] =
+            self.keys(table, "[[override]]", ["policy", "when", "mode", "limits", "until"]);
         let policy = match policy {
-            Some(policy) => self.policy(policy),
+            Some(policy) => self.policies(policy),
             None => self.refuse(entry, "this override names no policy: add policy = \"<name>\""),
         };
-        let conditions = when.map_or(Some(Arc::default()), |when| self.conditions(when));
+        let conditions = when.map_or(Some(Conditions::new()), |when| self.conditions(when));
+        let until = until.map_or(Some(FOREVER), |until| self.checked(until, time(until)));
         if mode.is_none() && limits.is_none() {
             return self.refuse(entry, "this override changes nothing: add `mode` or `limits`");
         }
         let mut settings = Vec::new();
         if let Some(node) = mode {
-            let text = expect(node, DeValue::as_str, "\"enforce\", \"shadow\" or \"off\"");
+            let text =
+                expect(node, DeValue::as_str, "\"enforce\", \"shadow\", \"off\" or \"block\"");
             let mode = text.and_then(|text| keyword(text, &MODES)).map(Setting::Mode);
             settings.extend(self.located(node, mode));
         }
@@ -91,22 +129,25 @@ impl Reader {
                 settings.extend(self.limit(&limit, node).into_iter().flatten());
             }
         }
-        let (policy, conditions) = (policy?, conditions?);
-        self.results.extend(settings.into_iter().map(|(origin, setting)| {
-            let effect = Effect::Set(Arc::clone(&conditions), setting);
-            Ok(Clause { origin, policy: Some(Arc::clone(&policy)), effect })
-        }));
+        let target = self.checked(entry, Target::new(policy?, conditions?, until?))?;
+        for (origin, mut setting) in settings {
+            if let Setting::Number(id, _) | Setting::Burst(id, _) = &mut setting {
+                *id = self.share_name(Arc::clone(id));
+            }
+            self.clauses.push(Clause { origin, target: Arc::clone(&target), setting });
+        }
         Some(())
     }
 
-    fn conditions(&mut self, when: &Node<'_>) -> Option<Arc<[Condition]>> {
+    fn conditions(&mut self, when: &Node<'_>) -> Option<Conditions> {
         let table = self.table(when, "a table, as in when = { namespace = \"acme\" }")?;
         if table.is_empty() {
             return self
                 .refuse(when, "`when` is empty: name a field, or remove it for all callers");
         }
         let conditions = table.iter().map(|(name, node)| {
-            self.checked(node, value(node).and_then(|value| Condition::new(name.get_ref(), &value)))
+            let condition = value(node).and_then(|value| Condition::new(name.get_ref(), &value));
+            self.checked(node, condition).map(|condition| self.share_field(condition))
         });
         let conditions: Vec<_> = conditions.collect();
         self.checked(when, Condition::all(conditions.into_iter().collect::<Option<_>>()?))
@@ -134,24 +175,47 @@ impl Reader {
         if users.is_none() && networks.is_none() {
             return self.refuse(entry, "this exempts nobody: add `users` or `networks`");
         }
-        let mut effects = Vec::new();
+        let mut callers = Vec::new();
         for node in self.list(users, "a list, as in users = [\"deploy-bot\", 7]") {
             let user = value(node).and_then(|user| Condition::new("user", &user));
-            effects.extend(self.located(node, user.map(Effect::ExemptUser)));
+            callers.extend(self.located(node, user));
         }
         for node in self.list(networks, "a list, as in networks = [\"10.0.0.0/8\"]") {
             let text = expect(node, DeValue::as_str, "a network in quotes");
-            let network = text.and_then(crate::network::parse).map(Effect::ExemptNetwork);
-            effects.extend(self.located(node, network));
+            let network = text.and_then(crate::network::parse).map(Condition::network);
+            callers.extend(self.located(node, network));
         }
-        let clause = |(origin, effect)| Ok(Clause { origin, policy: policy.clone(), effect });
-        self.results.extend(effects.into_iter().map(clause));
+        for (origin, caller) in callers {
+            let target = Target::exempt(policy.clone(), self.share_field(caller));
+            self.clauses.push(Clause { origin, target, setting: Setting::Exempt });
+        }
         Some(())
     }
 
     fn policy(&mut self, node: &Node<'_>) -> Option<Arc<str>> {
         let name = expect(node, DeValue::as_str, "one policy's name in quotes");
-        self.checked(node, name.and_then(clause::policy_name))
+        self.checked(node, name.and_then(policy_name)).map(|name| self.share_name(name))
+    }
+
+    fn policies(&mut self, node: &Node<'_>) -> Option<Policies> {
+        let name = expect(node, DeValue::as_str, "one policy's name in quotes");
+        Some(match self.checked(node, name.and_then(Policies::parse))? {
+            Policies::Named(name) => Policies::Named(self.share_name(name)),
+            policies => policies,
+        })
+    }
+
+    fn share_name(&mut self, name: Arc<str>) -> Arc<str> {
+        self.names.get(&name).cloned().unwrap_or_else(|| {
+            self.names.insert(Arc::clone(&name));
+            name
+        })
+    }
+
+    fn share_field(&mut self, mut condition: Condition) -> Condition {
+        let first = self.fields.entry(condition.field.name().into()).or_insert(condition.field);
+        condition.field = Arc::clone(first);
+        condition
     }
 
     /// The values of `names` in a table. Any other key is a problem.
@@ -191,12 +255,12 @@ impl Reader {
 
     fn located<T, S>(&mut self, at: &Spanned<S>, result: Result<T, String>) -> Option<(Origin, T)> {
         let origin = self.line_at(at.span().start);
-        let value = result.map_err(|message| self.results.push(Err(Problem(origin, message))));
+        let value = result.map_err(|message| self.problems.push(Problem(origin, message)));
         Some((origin, value.ok()?))
     }
 
     fn line_at(&self, offset: usize) -> Origin {
-        Origin::Line(1 + self.line_ends.partition_point(|end| *end < offset))
+        Origin::Line(1 + self.lines_before + self.line_ends.partition_point(|end| *end < offset))
     }
 }
 
@@ -225,6 +289,18 @@ fn value(node: &Node<'_>) -> Result<Value, String> {
         value.as_str().map(FieldValue::to_value).or_else(|| Some(integer(value)?.to_value()))
     };
     expect(node, read, "one value, in quotes or as a whole number")
+}
+
+/// Reads a date and time with an offset, in quotes or not.
+fn time(node: &Node<'_>) -> Result<Micros, String> {
+    let wanted = "a date and time with an offset, as in until = 2030-01-31T18:00:00Z";
+    let read = |value: &DeValue<'_>| {
+        let quoted = value.as_str().map(|text| text.trim().to_owned());
+        quoted.or_else(|| Some(value.as_datetime()?.to_string()))
+    };
+    let text = expect(node, read, wanted)?;
+    let time: jiff::Timestamp = text.parse().map_err(|_| format!("{text:?} is not {wanted}"))?;
+    Ok(time.as_microsecond().try_into().unwrap_or(0))
 }
 
 /// Templates often quote what they fill in, so digits in quotes are a number too.

@@ -41,6 +41,13 @@ pub(crate) fn refused(definition: &Definition, error: &Error, shadow: bool) {
                 "rate limit exceeded"
             );
         }
+    } else if error.is_blocked() {
+        if tracing::enabled!(tracing::Level::INFO)
+            && let Some(suppressed) = telemetry.samplers.denials.sample()
+        {
+            let wait = error.retry_after().map(tracing::field::debug);
+            tracing::info!(policy, wait, suppressed, "a rate-limit override blocked a call");
+        }
     } else if is_mistake && let Some(suppressed) = telemetry.samplers.mistakes.sample() {
         tracing::error!(policy, shadow, suppressed, "{error}");
     }

@@ -65,7 +65,7 @@ pub(in crate::edge) fn status(error: &Error) -> StatusCode {
 
 pub(in crate::edge) fn status_of(notice: Notice) -> StatusCode {
     match notice {
-        Notice::Limited(_) | Notice::Closed => StatusCode::TOO_MANY_REQUESTS,
+        Notice::Limited(_) | Notice::Closed | Notice::Blocked(_) => StatusCode::TOO_MANY_REQUESTS,
         Notice::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         Notice::Fault => StatusCode::INTERNAL_SERVER_ERROR,
     }
@@ -130,6 +130,10 @@ fn page(title: &str, notice: Notice) -> String {
         }
         Notice::Limited(None) => "This request is more than a rate limit allows.".into(),
         Notice::Closed => "A rate limit is 0, so it allows no requests.".into(),
+        Notice::Blocked(Some(seconds)) => {
+            format!("Your requests are blocked. Please try again in {}.", in_words(seconds))
+        }
+        Notice::Blocked(None) => "Your requests are blocked.".into(),
         Notice::Unavailable(_) => "Please try again in a little while.".into(),
         Notice::Fault => "Something went wrong on our side.".into(),
     };

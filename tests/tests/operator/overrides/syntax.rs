@@ -27,8 +27,8 @@ async fn limits_are_found_however_their_ids_are_spelled() {
 #[test]
 fn a_mistake_in_an_override_is_refused_with_its_line_and_remedy() {
     for (line, message) in [
-        ("mode = 'dry'", r#""dry" is not one of `enforce`, `shadow`, `off`"#),
-        ("mode = false", r#"expected "enforce", "shadow" or "off", not this boolean"#),
+        ("mode = 'dry'", r#""dry" is not one of `enforce`, `shadow`, `off`, `block`"#),
+        ("mode = false", r#"expected "enforce", "shadow", "off" or "block", not this boolean"#),
         (
             "limits = 5",
             r#"expected a table, as in limits = { "project:sliding:5m" = 20 }, not this integer"#,
@@ -83,7 +83,7 @@ fn a_mistake_in_an_override_is_refused_with_its_line_and_remedy() {
         ),
         (
             "whn.org = 7\nmode = 'off'",
-            r#""whn" is not a key of [[override]]: use `policy`, `when`, `mode`, `limits`"#,
+            r#""whn" is not a key of [[override]]: use `policy`, `when`, `mode`, `limits`, `until`"#,
         ),
         ("when = {}\nmode = 'off'", "`when` is empty: name a field, or remove it for all callers"),
         (
@@ -91,8 +91,16 @@ fn a_mistake_in_an_override_is_refused_with_its_line_and_remedy() {
             "expected one value, in quotes or as a whole number, not this array",
         ),
         (
-            "when.ip = '10.0.0.0/8'\nmode = 'off'",
-            r#""10.0.0.0/8" is not an IP address: give one address, or exempt a whole network"#,
+            "when.ip = '10.0.0.0/33'\nmode = 'off'",
+            r#""10.0.0.0/33" is not a network: write it like "10.0.0.0/8", or give one address"#,
+        ),
+        (
+            "until = 2030-01-01T10:00:00\nmode = 'off'",
+            r#""2030-01-01T10:00:00" is not a date and time with an offset, as in until = 2030-01-31T18:00:00Z"#,
+        ),
+        (
+            "until = 1893456000\nmode = 'off'",
+            "expected a date and time with an offset, as in until = 2030-01-31T18:00:00Z, not this integer",
         ),
     ] {
         let text = format!("[[override]]\npolicy = 'p'\n{line}");
@@ -114,6 +122,10 @@ fn a_mistake_elsewhere_is_refused_with_its_line_and_remedy() {
         (
             "[[override]]\npolicy = 'p'",
             "line 1: this override changes nothing: add `mode` or `limits`",
+        ),
+        (
+            "[[override]]\npolicy = '*'\nmode = 'block'",
+            r#"line 1: "*" needs a `when`: say which callers it is for, or name a policy"#,
         ),
         ("[[exempt]]\npolicy = 'p'", "line 1: this exempts nobody: add `users` or `networks`"),
         (
