@@ -71,8 +71,21 @@ impl Limiter {
     /// If a field is missing, a number is invalid, or the store cannot answer and the failure mode
     /// is `deny`.
     pub async fn peek(&self, policy: &Policy, context: &RateContext) -> Result<Usage, Error> {
-        let plan = self.ask(policy.call(), context, Purpose::Peek, |store, plan| store.peek(plan)).await?;
-        Ok(Usage { limits: LimitStatus::all_of(&plan), is_degraded: plan.degraded.is_some() })
+        self.peek_call(policy.call(), context).await.map(|(usage, _)| usage)
+    }
+
+    /// Also returns whether the policy is in shadow mode for this caller.
+    pub(super) async fn peek_call(&self, call: Call<'_>, context: &RateContext) -> Result<(Usage, bool), Error> {
+        match self.ask(call, context, Purpose::Peek, |store, plan| store.peek(plan)).await {
+            Ok(plan) => {
+                let (limits, is_degraded) = (LimitStatus::all_of(&plan), plan.degraded.is_some());
+                Ok((Usage { limits, is_degraded, block: None }, plan.options.shadow))
+            }
+            Err(error) if error.is_blocked() => {
+                Ok((Usage { limits: Vec::new(), is_degraded: false, block: error.block() }, false))
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Clears the counters that a call with this context would be charged to, shared ones too.
@@ -180,7 +193,7 @@ impl Limiter {
     }
 
     /// Plans a call, and returns the plan once the store has done `method` to its counters.
-    pub(super) async fn ask(
+    async fn ask(
         &self,
         call: Call<'_>,
         context: &RateContext,
