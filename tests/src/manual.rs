@@ -36,6 +36,9 @@ mod managed_redis {}
 #[doc = include_str!("../../docs/observability.md")]
 mod observability {}
 
+#[doc = include_str!("../../docs/on-call.md")]
+mod on_call {}
+
 #[doc = include_str!("../../docs/operations.md")]
 mod operations {}
 

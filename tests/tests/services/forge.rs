@@ -1,5 +1,7 @@
 //! One `forge` process.
 
+use std::net::SocketAddr;
+
 use ratelimit_examples::forge::proto::exports_client::ExportsClient;
 use ratelimit_examples::forge::proto::{ExportProjectRequest, ExportProjectsRequest};
 use ratelimit_tests::{Fetch, Service, Site};
@@ -60,6 +62,10 @@ impl Forge {
         };
         assert_ne!(has_run, is_denied, "{way:?}: {}", self.service.log());
         has_run
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.service.address()
     }
 
     pub(crate) async fn completed(&self) -> u64 {

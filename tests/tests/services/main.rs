@@ -5,6 +5,7 @@ mod fleet;
 mod forge;
 mod gateway;
 mod lifecycle;
+mod monitoring;
 mod startup;
 
 const FORGE: &str = env!("CARGO_BIN_EXE_forge-under-test");
