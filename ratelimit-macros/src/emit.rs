@@ -215,7 +215,8 @@ impl<'a> Emitter<'a> {
             let member = limit.member.as_deref().unwrap_or_default();
             let name = limit.name.as_ref().map(|name| name.value.value()).unwrap_or_default();
             let steps = &limit.steps;
-            let has_computed_number = !is_constant(&limit.number) || is_computed(limit.burst.as_ref());
+            let has_computed_number =
+                !is_constant(&limit.number) || is_computed(limit.burst.as_ref());
             let has_computed_cost = is_computed(limit.cost.as_ref());
             quote!(#private::StaticLimit {
                 fields: &[#(#fields),*],

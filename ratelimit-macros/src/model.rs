@@ -89,7 +89,8 @@ pub(crate) fn is_constant(expr: &Expr) -> bool {
     match bare(expr) {
         Expr::Lit(_) => true,
         Expr::Path(path) => path.path.segments.last().is_some_and(|last| {
-            path.path.segments[0].ident != "Self" && (is_capitals(&last.ident) || last.ident == "None")
+            path.path.segments[0].ident != "Self"
+                && (is_capitals(&last.ident) || last.ident == "None")
         }),
         Expr::Binary(binary) => is_constant(&binary.left) && is_constant(&binary.right),
         Expr::Cast(cast) => is_constant(&cast.expr),

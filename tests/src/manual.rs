@@ -30,6 +30,9 @@ mod entry_points {}
 #[doc = include_str!("../../docs/examples.md")]
 mod examples {}
 
+#[doc = include_str!("../../docs/fleet.md")]
+mod fleet {}
+
 #[doc = include_str!("../../docs/managed-redis.md")]
 mod managed_redis {}
 

@@ -120,8 +120,11 @@ impl Redis {
     }
 
     /// Every key, in order.
+    ///
+    /// The fleet's lists are left out, since they are written in the background.
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.query(&["KEYS", "*"]);
+        keys.retain(|key| !key.contains("{@fleet}"));
         keys.sort();
         keys
     }

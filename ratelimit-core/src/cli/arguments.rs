@@ -133,7 +133,7 @@ pub(super) struct Caller {
     pub(super) ipv6_prefix: u8,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub(super) struct Scope {
     /// Only this policy
     #[arg(long, value_name = "NAME", value_parser = policy_name)]

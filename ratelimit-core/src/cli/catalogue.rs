@@ -72,7 +72,9 @@ impl Unknown {
         };
         Self {
             message: format!("no process has published {what}: {remedy}"),
-            is_slip: nearest.and_then(distance).is_some_and(|edits| edits <= (written.len() / 3).clamp(1, 3)),
+            is_slip: nearest
+                .and_then(distance)
+                .is_some_and(|edits| edits <= (written.len() / 3).clamp(1, 3)),
         }
     }
 }
@@ -96,7 +98,12 @@ pub(super) async fn policies() -> Result<Output, Abort> {
         let mut rest = format!("{ago} ago\t{}", options.collect::<Vec<_>>().join(" "));
         for limit in &policy.limits {
             let rest = std::mem::replace(&mut rest, "\t".into());
-            lines.push(format!("{}\t{}\t{}\t{rest}", policy.name, limit.definition.id, allows(limit)));
+            lines.push(format!(
+                "{}\t{}\t{}\t{rest}",
+                policy.name,
+                limit.definition.id,
+                allows(limit)
+            ));
         }
     }
     let names: BTreeSet<_> = policies.iter().map(|(policy, _)| &policy.name).collect();
@@ -114,7 +121,12 @@ pub(super) fn allows(limit: &PublishedLimit) -> String {
         steps => steps.join(" "),
     }];
     let extras = [("burst", burst.to_string()), ("cost", cost.to_string())];
-    parts.extend(extras.iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| format!("{name} {text}")));
+    parts.extend(
+        extras
+            .iter()
+            .filter(|(_, text)| !text.is_empty())
+            .map(|(name, text)| format!("{name} {text}")),
+    );
     let shape = definition.name().map(|_| format!(" ({})", definition.shape));
     parts.join(", ") + &shape.unwrap_or_default()
 }
@@ -125,7 +137,9 @@ fn steps(limit: &PublishedLimit) -> Vec<String> {
 
 fn policy_json(policy: &Published, seen: Micros) -> Value {
     let amount = |amount: Amount| match amount {
-        Amount::Constant(number) if number.up_to(MAX_NUMBER).is_some() => number.up_to(MAX_NUMBER).into(),
+        Amount::Constant(number) if number.up_to(MAX_NUMBER).is_some() => {
+            number.up_to(MAX_NUMBER).into()
+        }
         other => Value::from(Some(other.to_string()).filter(|text| !text.is_empty())),
     };
     let limits = policy.limits.iter().map(|limit| {

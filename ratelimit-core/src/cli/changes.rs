@@ -24,18 +24,23 @@ pub(super) async fn overrides() -> Result<Output, Abort> {
     let mut output = Output::new(json, Exit::Fine);
     output.paragraph([format!("{} in force.", count(entries.len() as u64, "shared override"))]);
     if !entries.is_empty() {
-        let rows = entries.iter().map(|line| format!("{}\t{}\t{}", line.id, moment(line.ends_at), cells(line)));
+        let rows = entries
+            .iter()
+            .map(|line| format!("{}\t{}\t{}", line.id, moment(line.ends_at), cells(line)));
         output.paragraph(["ID\tUNTIL\tOVERRIDE\tBY\tREASON".into()].into_iter().chain(rows));
     }
     if changes.len() > 0 {
         let rows = changes.map(|line| {
-            let [at, action, id] = ["at", "action", "id"].map(|name| note(line, name).escape_debug());
+            let [at, action, id] =
+                ["at", "action", "id"].map(|name| note(line, name).escape_debug());
             format!("{at}\t{action} {id}\t{}", cells(line))
         });
         output.paragraph(["WHEN\tCHANGE\tOVERRIDE\tBY\tREASON".into()].into_iter().chain(rows));
     }
     let problems = service.inspector(None, &lists)?.problems;
-    output.errors.extend(problems.iter().map(|problem| format!("warning: the services skip {problem}")));
+    output
+        .errors
+        .extend(problems.iter().map(|problem| format!("warning: the services skip {problem}")));
     Ok(output)
 }
 
@@ -43,9 +48,22 @@ pub(super) async fn unset(id: &str, author: &Author) -> Result<Output, Abort> {
     let service = Service::locate(64).await?;
     let fleet = service.deployment.lists().await.map_err(Abort::failed)?;
     let lists = fleet.read().await.map_err(Abort::failed)?;
-    let missing = || Abort::misused(format!("no shared override {id:?} is in force: `ratelimit overrides` lists those that are"));
-    let line = lists.overrides.lines.iter().find(|line| line.id.eq_ignore_ascii_case(id.trim())).ok_or_else(missing)?;
-    if !fleet.remove(&line.id, &change("unset", line, author, lists.now)).await.map_err(Abort::failed)? {
+    let missing = || {
+        Abort::misused(format!(
+            "no shared override {id:?} is in force: `ratelimit overrides` lists those that are"
+        ))
+    };
+    let line = lists
+        .overrides
+        .lines
+        .iter()
+        .find(|line| line.id.eq_ignore_ascii_case(id.trim()))
+        .ok_or_else(missing)?;
+    if !fleet
+        .remove(&line.id, &change("unset", line, author, lists.now))
+        .await
+        .map_err(Abort::failed)?
+    {
         return Err(missing());
     }
     let mut output = Output::new(json!({ "id": line.id }), Exit::Fine);
@@ -59,8 +77,10 @@ pub(super) fn new_id() -> String {
 
 /// Returns the line that records an `action` on an entry.
 pub(super) fn change(action: &str, entry: &Line, author: &Author, now: Micros) -> Line {
-    let notes = [("action", action.into()), ("id", entry.id.clone()), ("until", moment(entry.ends_at))];
-    let mut fields: Vec<_> = entry.fields.iter().filter(|(name, _)| !name.starts_with("note.")).cloned().collect();
+    let notes =
+        [("action", action.into()), ("id", entry.id.clone()), ("until", moment(entry.ends_at))];
+    let mut fields: Vec<_> =
+        entry.fields.iter().filter(|(name, _)| !name.starts_with("note.")).cloned().collect();
     fields.extend(notes.map(|(name, value)| (format!("note.{name}"), value)));
     fields.extend(author.notes(now));
     Line { id: new_id(), ends_at: now + KEPT_FOR, fields }
@@ -68,7 +88,8 @@ pub(super) fn change(action: &str, entry: &Line, author: &Author, now: Micros) -
 
 /// Returns what an entry says, such as `policy export, when namespace=acme: mode off`.
 pub(super) fn describe(shared: &Shared) -> String {
-    let pair = |(name, value): &(String, String)| format!("{}={}", name.escape_debug(), quoted(value));
+    let pair =
+        |(name, value): &(String, String)| format!("{}={}", name.escape_debug(), quoted(value));
     let mut text = match &*shared.policy {
         "*" => "every policy".into(),
         name => format!("policy {}", quoted(name)),
@@ -97,7 +118,8 @@ fn cells(line: &Line) -> String {
 
 fn to_json(line: &Line, id: &str, until: &str) -> Value {
     let Shared { policy, mode, when, numbers, bursts } = Shared::read(line).unwrap_or_default();
-    let number = |(id, text): (String, String)| (id, text.parse::<u64>().map_or(text.into(), Value::from));
+    let number =
+        |(id, text): (String, String)| (id, text.parse::<u64>().map_or(text.into(), Value::from));
     let mut json = json!({
         "id": id,
         "until": until,
@@ -107,7 +129,10 @@ fn to_json(line: &Line, id: &str, until: &str) -> Value {
         "limits": numbers.into_iter().map(number).collect::<Map<_, _>>(),
         "bursts": bursts.into_iter().map(number).collect::<Map<_, _>>(),
     });
-    for name in ["action", "at", "by", "reason"].into_iter().filter(|name| *name != "action" || line.id != id) {
+    for name in ["action", "at", "by", "reason"]
+        .into_iter()
+        .filter(|name| *name != "action" || line.id != id)
+    {
         json[name] = line.get(&format!("note.{name}")).into();
     }
     json

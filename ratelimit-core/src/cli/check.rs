@@ -1,17 +1,21 @@
 //! The `check` command: everything that would stop or degrade the service, all at once.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
+use super::catalogue::{Catalogue, Unknown};
 use super::output::{Exit, Output, count};
 use crate::env::Env;
 use crate::limiter::{MODE, Mode, OVERRIDES};
 use crate::overrides::file;
 use crate::store::redis::RedisSettings;
 use crate::store::redis::inspect::{Audit, Deployment};
-use crate::{ConfigError, LimiterBuilder, network};
+use crate::{ConfigError, LimiterBuilder, Overrides, network};
+
+const MOST_UNKNOWN_NAMES: usize = 100;
 
 const URL: &str = "REDIS_URL";
 const TOPOLOGY: &str = "RATE_LIMIT_REDIS_TOPOLOGY";
@@ -50,19 +54,20 @@ pub(super) async fn run() -> Output {
     let mode = builder.map_or(meant, |builder| builder.mode());
     list.unknown_variables();
     list.proxies();
+    let mut file = None;
     match mode {
         Mode::Disabled => {
             list.note(Level::Warning, "the mode is `disabled`, so nothing is limited");
         }
         Mode::Memory | Mode::Redis => {
             list.variables(&[ON_FAILURE]);
-            list.overrides();
+            file = list.overrides();
         }
     }
     if mode == Mode::Redis
         && let Some(settings) = list.redis_settings()
     {
-        list.redis(settings).await;
+        list.redis(settings, file).await;
     }
     list.into_output()
 }
@@ -109,12 +114,13 @@ impl Checklist {
         }
     }
 
-    fn overrides(&mut self) {
+    fn overrides(&mut self) -> Option<Overrides> {
         match Env::PROCESS.parse(OVERRIDES, |path| Ok(file::load(path.as_ref()))) {
             Ok(None) => {}
             Ok(Some(Ok(overrides))) => {
                 let settings = count(overrides.count() as u64, "setting");
                 self.note(Level::Ok, format!("{OVERRIDES} is a valid file of {settings}"));
+                return Some(overrides);
             }
             Ok(Some(Err(problems))) => {
                 self.0.extend(
@@ -124,6 +130,32 @@ impl Checklist {
                 );
             }
             Err(error) => self.note(Level::Problem, error.to_string()),
+        }
+        None
+    }
+
+    /// Looks the file's names up. One that is like no other may be a policy that is yet to be deployed.
+    fn names(&mut self, file: &Overrides, catalogue: &Catalogue) {
+        if catalogue.named(None).next().is_none() {
+            return self.note(Level::Warning, format!("{OVERRIDES}: its names were not checked, since no process has published a policy"));
+        }
+        let mut seen = HashSet::new();
+        let names = file.names().filter(|(_, policy, limit)| seen.insert((*policy, *limit)));
+        let unknown = names.filter_map(|(origin, policy, limit)| {
+            Some((origin, catalogue.check(Some(policy), limit).err()?))
+        });
+        let unknown: Vec<_> = unknown.take(MOST_UNKNOWN_NAMES).collect();
+        if unknown.is_empty() {
+            self.note(
+                Level::Ok,
+                format!("{OVERRIDES} names only policies and limits that are published"),
+            );
+        }
+        for (origin, Unknown { message, is_slip }) in unknown {
+            self.note(
+                if is_slip { Level::Problem } else { Level::Warning },
+                format!("{OVERRIDES}, {origin}: {message}"),
+            );
         }
     }
 
@@ -139,7 +171,7 @@ impl Checklist {
         settings.map_err(|error| self.note(Level::Problem, error.to_string())).ok()
     }
 
-    async fn redis(&mut self, settings: RedisSettings) {
+    async fn redis(&mut self, settings: RedisSettings, file: Option<Overrides>) {
         let deployment = match Deployment::locate(settings).await {
             Ok(deployment) => deployment,
             Err(failure) => return self.note(Level::Problem, failure),
@@ -158,6 +190,12 @@ impl Checklist {
             }
         }
         self.0.extend(deployment.gap().map(|gap| (Level::Problem, gap)));
+        // If the lists cannot be read, the audit has said why.
+        if let Some(file) = file.filter(|file| file.names().next().is_some())
+            && let Ok(lists) = async { deployment.lists().await?.read().await }.await
+        {
+            self.names(&file, &Catalogue::new(&lists));
+        }
     }
 
     /// A variable that is in two groups is reported once.

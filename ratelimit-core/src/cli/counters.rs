@@ -1,4 +1,7 @@
-//! The commands that read counters: `status`, `top` and `reset`.
+//! The commands that walk the counters: `top` and `reset`.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -6,60 +9,39 @@ use super::arguments::{Caller, Scope};
 use super::output::{Abort, Exit, Output, count};
 use super::row::Row;
 use super::selection::Selection;
+use super::service::Service;
 use super::survey::{Findings, Survey};
-use crate::env::Env;
-use crate::limiter::{Mode, OVERRIDES};
-use crate::overrides::file;
-use crate::{ConfigError, LimiterBuilder};
+use crate::time::DAY;
 
-pub(super) async fn status(caller: &Caller, scope: Scope) -> Result<Output, Abort> {
-    let selection = Selection::new(caller)?;
-    let findings = run(Survey {
-        scope: &scope,
-        wants: &|name| selection.covers(name) || name.limit.fields.is_empty(),
-        keeps: &|row| {
-            row.counter.is_exhausted() || row.counter.is_in_use() && selection.covers(&row.name)
-        },
-        clears: false,
-    })
-    .await?;
-
-    let worst = findings.rows.first().filter(|row| row.counter.is_exhausted());
-    let headline = match worst.and_then(|row| Some((row, row.blockage()?))) {
-        Some((row @ Row { name, .. }, blockage)) => {
-            let state = if row.is_ban() { "is a ban in force" } else { "is used up" };
-            format!("Blocked {blockage}: {} of policy {} {state}.", name.limit.id, name.policy)
+/// Shows `top` again and again, until its reader goes. A failure of Redis does not end it.
+pub(super) async fn watch(scope: &Scope, pause: Duration, as_json: bool) -> Result<Exit, Abort> {
+    const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+    loop {
+        let answer = top(scope).await;
+        if !as_json {
+            _ = write!(
+                io::stdout(),
+                "{}",
+                if io::stdout().is_terminal() { CLEAR_SCREEN } else { "\n" }
+            );
         }
-        None if !findings.failures.is_empty() => {
-            "Not blocked by any counter that could be read.".into()
+        let output = answer.or_else(|Abort(exit, message)| {
+            let Exit::Failed = exit else { return Err(Abort(exit, message)) };
+            let mut output = Output::new(json!({ "complete": false }), exit);
+            output.errors.push(message);
+            Ok(output)
+        })?;
+        if !output.show(as_json)? {
+            return Ok(Exit::Fine);
         }
-        None if findings.total == 0 => format!("Not blocked: {}", nothing_found(&findings)),
-        None => "Not blocked by these counters.".into(),
-    };
-    let mut output = listing(&headline, &findings);
-    output.json["blocked"] = worst.is_some().into();
-    output.json["until"] = worst.and_then(Row::until).into();
-    if worst.is_none() && caller.project.is_none() && caller.namespace.is_none() && !caller.global {
-        output.paragraph(["A caller can also be blocked by a budget that it shares: add --project, --namespace or --field."]);
-    } else if worst.is_some() && findings.failures.is_empty() {
-        output.exit = Exit::Found;
+        tokio::time::sleep(pause).await;
     }
-
-    let overrides = overrides_for(&selection, &scope, &mut output);
-    if !overrides.is_empty() {
-        let heading =
-            "The service also applies these overrides, which can change the answer:".into();
-        output.paragraph(
-            [heading].into_iter().chain(overrides.iter().map(|line| format!("  {line}"))),
-        );
-    }
-    output.json["overrides"] = overrides.into();
-    Ok(output)
 }
 
-pub(super) async fn top(scope: Scope) -> Result<Output, Abort> {
-    let keeps = &|row: &Row| row.counter.is_in_use();
-    let findings = run(Survey { scope: &scope, wants: &|_| true, keeps, clears: false }).await?;
+pub(super) async fn top(scope: &Scope) -> Result<Output, Abort> {
+    let (service, keeps) = (Service::locate(64).await?, &|row: &Row| row.counter.is_in_use());
+    let findings =
+        Survey { scope, wants: &|_| true, keeps, clears: false }.run(&service.deployment).await?;
     let headline = match findings.total {
         0 => format!("Nothing to list: {}", nothing_found(&findings)),
         total => format!("{} in use, {} used up.", count(total, "counter"), findings.exhausted),
@@ -67,7 +49,12 @@ pub(super) async fn top(scope: Scope) -> Result<Output, Abort> {
     Ok(listing(&headline, &findings))
 }
 
-pub(super) async fn reset(caller: &Caller, scope: Scope, dry_run: bool) -> Result<Output, Abort> {
+pub(super) async fn reset(
+    caller: &Caller,
+    scope: &Scope,
+    dry_run: bool,
+    yes: bool,
+) -> Result<Output, Abort> {
     let selection = Selection::new(caller)?;
     if caller.global && scope.policy.is_none() {
         let message = "--global would clear the shared budgets of every policy: add --policy";
@@ -76,7 +63,16 @@ pub(super) async fn reset(caller: &Caller, scope: Scope, dry_run: bool) -> Resul
     let wants = &|name: &_| selection.covers(name);
     // A ban that has ended is listed, since forgetting its steps shortens the next one.
     let keeps = &|row: &Row| row.counter.is_in_use() || row.is_ban();
-    let findings = run(Survey { scope: &scope, wants, keeps, clears: !dry_run }).await?;
+    let Service { deployment, .. } = &Service::locate(caller.ipv6_prefix).await?;
+    if !dry_run && !yes && io::stdin().is_terminal() {
+        let keeps = &|row: &Row| row.counter.is_in_use() && row.name.limit.window >= DAY;
+        if let total @ 1.. =
+            (Survey { scope, wants, keeps, clears: false }).run(deployment).await?.total
+        {
+            confirm(total)?;
+        }
+    }
+    let findings = Survey { scope, wants, keeps, clears: !dry_run }.run(deployment).await?;
     let counters = count(findings.total, "counter");
     let headline = match findings.total {
         0 => format!("Nothing to clear: {}", nothing_found(&findings)),
@@ -96,21 +92,23 @@ pub(super) async fn reset(caller: &Caller, scope: Scope, dry_run: bool) -> Resul
     Ok(output)
 }
 
-async fn run(survey: Survey<'_>) -> Result<Findings, Abort> {
-    let misused = |error: ConfigError| Abort(Exit::Misused, error.to_string());
-    let builder = LimiterBuilder::from_env().map_err(misused)?;
-    let reason = match builder.mode() {
-        Mode::Redis => {
-            let findings = survey.run(builder.redis_settings().map_err(misused)?).await;
-            return findings.map_err(|failure| Abort(Exit::Failed, failure));
-        }
-        Mode::Memory => "`memory`, so each process of the service keeps its counters to itself",
-        Mode::Disabled => "`disabled`, so the service keeps no counters",
-    };
-    Err(Abort(Exit::Misused, format!("there is nothing to read: RATE_LIMIT_MODE is {reason}")))
+/// Asks the person at the terminal before long windows are cleared.
+fn confirm(long_counters: u64) -> Result<(), Abort> {
+    let (counters, mut answer) = (count(long_counters, "counter"), String::new());
+    _ = write!(
+        io::stderr(),
+        "This clears {counters} with a window of a day or more, and cannot be undone. Go on? [y/N] "
+    );
+    _ = io::stdin().read_line(&mut answer);
+    if ["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
+        return Ok(());
+    }
+    Err(Abort::misused(
+        "nothing was cleared: --dry-run lists the counters, and --yes skips the question",
+    ))
 }
 
-fn listing(headline: &str, findings: &Findings) -> Output {
+pub(super) fn listing(headline: &str, findings: &Findings) -> Output {
     let Findings { rows, total, failures, .. } = findings;
     let json = json!({
         "counters": rows.iter().map(Row::json).collect::<Value>(),
@@ -132,7 +130,7 @@ fn listing(headline: &str, findings: &Findings) -> Output {
     output
 }
 
-fn nothing_found(findings: &Findings) -> String {
+pub(super) fn nothing_found(findings: &Findings) -> String {
     match findings.scanned {
         0 => {
             "no counters were found. If there should be some, check RATE_LIMIT_PREFIX and --policy."
@@ -140,14 +138,4 @@ fn nothing_found(findings: &Findings) -> String {
         }
         scanned => format!("no counter in use matches, of {scanned} scanned."),
     }
-}
-
-/// A counter does not say that its policy is in shadow mode or off, nor exist for a limit of 0.
-fn overrides_for(selection: &Selection, scope: &Scope, output: &mut Output) -> Vec<String> {
-    let read = |path: &str| file::load(path.as_ref()).map_err(|mut problems| problems.remove(0));
-    let overrides = Env::PROCESS.parse(OVERRIDES, read).unwrap_or_else(|error| {
-        output.errors.push(format!("the overrides are left out: {error}"));
-        None
-    });
-    overrides.unwrap_or_default().describe_for(&selection.context, scope.policy.as_deref())
 }

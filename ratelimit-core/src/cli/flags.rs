@@ -25,7 +25,10 @@ impl Author {
             known.map(|name| name.unwrap_or("unknown".into())).join("@")
         });
         let notes = [("by", Some(by)), ("at", Some(moment(now))), ("reason", self.reason.clone())];
-        notes.into_iter().filter_map(|(name, value)| Some((format!("note.{name}"), value?))).collect()
+        notes
+            .into_iter()
+            .filter_map(|(name, value)| Some((format!("note.{name}"), value?)))
+            .collect()
     }
 }
 

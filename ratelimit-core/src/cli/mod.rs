@@ -1,46 +1,74 @@
 //! The `ratelimit` command line. Its flags, exit codes and JSON are in `docs/cli.md`.
 
 mod arguments;
+mod catalogue;
+mod changes;
 mod check;
 mod counters;
+mod flags;
 mod output;
+mod question;
 mod row;
 mod selection;
+mod service;
+mod set;
+mod status;
 mod survey;
 
+use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::arguments::{Arguments, Command};
-use self::output::{Abort, Exit, Output};
+use self::output::{Abort, Exit};
 
 /// The whole of the `ratelimit` program, which lives here to share the library's private code.
 #[doc(hidden)]
 #[must_use]
 pub fn main() -> ExitCode {
     let Arguments { command, json } = Arguments::parse();
-    let exit = run(command).and_then(|output| output.print(json));
+    let exit = run(command, json);
     ExitCode::from(exit.unwrap_or_else(|Abort(exit, message)| {
         output::print_error(&message);
         exit
     }) as u8)
 }
 
-fn run(command: Command) -> Result<Output, Abort> {
+fn run(command: Command, as_json: bool) -> Result<Exit, Abort> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Abort(Exit::Failed, format!("cannot start: {error}")))?;
-    let output = runtime.block_on(async {
-        match command {
-            Command::Status { caller, scope } => counters::status(&caller, scope).await,
-            Command::Top { scope } => counters::top(scope).await,
-            Command::Reset { caller, scope, dry_run } => {
-                counters::reset(&caller, scope, dry_run).await
-            }
-            Command::Check => Ok(check::run().await),
-        }
-    });
+    let exit = runtime.block_on(answer(command, as_json));
     // Dropping the runtime would wait for a name lookup that has been given up on.
     runtime.shutdown_background();
-    output
+    exit
+}
+
+async fn answer(command: Command, as_json: bool) -> Result<Exit, Abort> {
+    let output = match command {
+        Command::Status { cost, caller, scope } => status::status(&caller, &scope, cost).await?,
+        Command::Top { watch: None, scope } => counters::top(&scope).await?,
+        Command::Top { watch: Some(seconds), scope } => {
+            return counters::watch(&scope, Duration::from_secs(seconds), as_json).await;
+        }
+        Command::Reset { caller, scope, dry_run, yes } => {
+            counters::reset(&caller, &scope, dry_run, yes).await?
+        }
+        Command::Policies => catalogue::policies().await?,
+        Command::Set(set) => set.run().await?,
+        Command::Unset { id, author } => changes::unset(&id, &author).await?,
+        Command::Overrides => changes::overrides().await?,
+        Command::Check => check::run().await,
+        Command::Completions { shell } => {
+            // clap would panic if it wrote to a pipe that is closed.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "ratelimit", &mut script);
+            return std::io::stdout()
+                .write_all(&script)
+                .map(|()| Exit::Fine)
+                .map_err(Abort::failed);
+        }
+    };
+    output.print(as_json)
 }

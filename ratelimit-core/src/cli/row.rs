@@ -1,10 +1,8 @@
 //! One counter, as a line of a table and as JSON.
 
-use std::time::Duration;
-
-use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
+use super::output::{moment, quoted};
 use crate::grammar::Kind;
 use crate::store::redis::format::{ParsedKey, StoredCounter, StoredValue};
 use crate::time::{self, MILLISECOND, Micros, SECOND};
@@ -13,24 +11,59 @@ use crate::time::{self, MILLISECOND, Micros, SECOND};
 pub(super) struct Row {
     pub(super) name: ParsedKey,
     pub(super) counter: StoredCounter,
+    pub(super) basis: Basis,
+    /// Whether the call can never fit, because the limit is 0 or below its cost.
+    pub(super) never_fits: bool,
+}
+
+/// What is known of how the service treats a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Basis {
+    /// Only what the counter holds.
+    Stored,
+    /// The service's answer, in which the number may be no more than the last one applied.
+    Decided { is_shadow: bool, is_last_applied: bool },
+    /// It limits nothing, for this reason.
+    Idle(&'static str),
 }
 
 impl Row {
     pub(super) const HEADINGS: &str = "POLICY\tLIMIT\tCOUNTED FOR\tUSED\tBLOCKED";
 
-    /// Orders exhausted counters by when they free, above the others by the share that is used.
+    pub(super) fn stored(name: ParsedKey, counter: StoredCounter) -> Self {
+        Self { name, counter, basis: Basis::Stored, never_fits: false }
+    }
+
+    /// Whether the call does not fit the limit, be that enforced or not.
+    pub(super) fn is_exceeded(&self) -> bool {
+        self.never_fits || self.counter.is_exhausted()
+    }
+
+    pub(super) fn blocks(&self) -> bool {
+        self.is_exceeded()
+            && matches!(self.basis, Basis::Stored | Basis::Decided { is_shadow: false, .. })
+    }
+
+    /// Orders blocking counters by when they free, above the others by the share that is used.
     pub(super) fn urgency(&self) -> (Option<Micros>, u128) {
         let StoredCounter { capacity, balance, .. } = self.counter;
-        (self.frees_at(), (u128::from(balance.used) << 64) / u128::from(capacity))
+        (self.frees_at(), (u128::from(balance.used) << 64) / u128::from(capacity.max(1)))
     }
 
     /// The cells under [`HEADINGS`](Self::HEADINGS).
     pub(super) fn cells(&self) -> String {
-        let Self { name, counter: StoredCounter { capacity, balance, .. } } = self;
+        let Self { name, counter: StoredCounter { capacity, balance, .. }, .. } = self;
         let fields: Vec<_> =
             name.fields().map(|(field, value)| format!("{field}={}", shown(value))).collect();
         let whose = if fields.is_empty() { "everyone".into() } else { fields.join(" ") };
-        let blocked = self.blockage().unwrap_or_else(|| "no".into());
+        let mut blocked = self.blockage().unwrap_or_else(|| match self.basis {
+            Basis::Idle(reason) => format!("no: {reason}"),
+            _ if self.is_exceeded() => "no: it is over the limit, but in shadow mode".into(),
+            _ => "no".into(),
+        });
+        if self.is_last_applied() {
+            blocked.push_str(" (by the number last applied)");
+        }
         let used = match (self.is_ban(), self.counter.is_in_use()) {
             (true, true) => "banned".into(),
             (true, false) => "ban ended".into(),
@@ -39,16 +72,20 @@ impl Row {
         format!("{}\t{}\t{whose}\t{used}\t{blocked}", name.policy.escape_debug(), name.limit.id)
     }
 
+    pub(super) fn is_last_applied(&self) -> bool {
+        matches!(self.basis, Basis::Decided { is_last_applied: true, .. })
+    }
+
     pub(super) fn is_ban(&self) -> bool {
         self.name.limit.kind == Kind::Ban
     }
 
     /// How long the counter blocks calls, in words, if it does.
     pub(super) fn blockage(&self) -> Option<String> {
-        let seconds = time::whole_seconds(Duration::from_micros(self.counter.balance.wait));
-        let when =
-            format!("for {}, until {}", time::spell(seconds * SECOND), moment(self.frees_at()?));
+        self.frees_at()?;
+        let when = wait_in_words(self.counter.balance.wait, self.counter.now);
         Some(match &self.name.limit.member {
+            _ if self.never_fits => "for good".into(),
             Some(member) => format!("{when}, for a new {}", member.name()),
             None if self.name.limit.kind == Kind::Concurrent => "until a running call ends".into(),
             None => when,
@@ -56,10 +93,10 @@ impl Row {
     }
 
     pub(super) fn json(&self) -> Value {
-        let Self { name, counter: StoredCounter { number, capacity, balance, .. } } = self;
+        let Self { name, counter: StoredCounter { number, capacity, balance, .. }, .. } = self;
         let fields: Map<_, _> =
             name.fields().map(|(field, value)| (field.into(), value.text().into())).collect();
-        json!({
+        let mut json = json!({
             "policy": name.policy,
             "limit": name.limit.id,
             "fields": fields,
@@ -67,41 +104,45 @@ impl Row {
             "capacity": capacity,
             "used": balance.used,
             "remaining": capacity.saturating_sub(balance.used),
-            "blocked": self.counter.is_exhausted(),
-            "wait_ms": balance.wait.div_ceil(MILLISECOND),
+            "blocked": self.blocks(),
+            "wait_ms": (!self.never_fits).then(|| balance.wait.div_ceil(MILLISECOND)),
             "until": self.until(),
             "key": name.key,
-        })
+        });
+        let is_shadow = matches!(self.basis, Basis::Decided { is_shadow: true, .. });
+        for (flag, is_set) in [("shadow", is_shadow), ("last_applied", self.is_last_applied())] {
+            if is_set {
+                json[flag] = true.into();
+            }
+        }
+        json
     }
 
     /// When an exhausted counter takes a call again, if that can be known.
     pub(super) fn until(&self) -> Option<String> {
-        self.frees_at().filter(|_| self.name.limit.kind != Kind::Concurrent).map(moment)
+        self.frees_at()
+            .filter(|_| self.name.limit.kind != Kind::Concurrent && !self.never_fits)
+            .map(moment)
     }
 
-    fn frees_at(&self) -> Option<Micros> {
+    pub(super) fn frees_at(&self) -> Option<Micros> {
         let StoredCounter { now, balance, .. } = self.counter;
-        self.counter.is_exhausted().then_some(now + balance.wait)
+        self.blocks().then_some(if self.never_fits { Micros::MAX } else { now + balance.wait })
     }
 }
 
-/// In UTC, rounded up to a second so that whoever waits until then is not early.
-fn moment(time: Micros) -> String {
-    let second = i64::try_from(time.div_ceil(SECOND)).unwrap_or(i64::MAX);
-    Timestamp::from_second(second).unwrap_or(Timestamp::MAX).to_string()
+/// Returns how long a wait is from `now`, and when it ends.
+pub(super) fn wait_in_words(wait: Micros, now: Micros) -> String {
+    format!("for {}, until {}", time::spell(wait.div_ceil(SECOND) * SECOND), moment(now + wait))
 }
 
-/// Quotes any value that could pass for something else, or that a terminal would act on.
 fn shown(value: &StoredValue) -> String {
     let text = value.text();
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:/@+".contains(c);
     if let Some(address) = value.address() {
         format!("<ip {address}>")
     } else if value.is_hashed() {
         format!("<hash {}>", text.chars().skip(1).take(12).collect::<String>().escape_debug())
-    } else if !text.is_empty() && text.chars().all(is_plain) {
-        text.into()
     } else {
-        format!("{text:?}")
+        quoted(&text)
     }
 }

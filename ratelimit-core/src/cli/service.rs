@@ -33,8 +33,13 @@ impl Service {
     }
 
     /// Returns a limiter with the service's file and these shared overrides.
-    pub(super) fn inspector(&self, file: Option<Overrides>, lists: &Snapshot) -> Result<Inspector, Abort> {
-        Inspector::new(self.builder.clone(), file.unwrap_or_default(), lists).map_err(Abort::misused)
+    pub(super) fn inspector(
+        &self,
+        file: Option<Overrides>,
+        lists: &Snapshot,
+    ) -> Result<Inspector, Abort> {
+        Inspector::new(self.builder.clone(), file.unwrap_or_default(), lists)
+            .map_err(Abort::misused)
     }
 }
 

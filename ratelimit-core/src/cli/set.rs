@@ -3,9 +3,9 @@
 use clap::Args;
 use serde_json::json;
 
-use super::flags::{Author, field};
 use super::catalogue::{Catalogue, allows};
 use super::changes::{self, describe};
+use super::flags::{Author, field};
 use super::output::{Abort, Exit, Output, moment};
 use super::service::{Service, overrides_file};
 use crate::Override;
@@ -81,31 +81,45 @@ impl Set {
         let mut warnings = self.check_names(&shared, &catalogue)?;
         let inspector = service.inspector(overrides_file(&mut errors), &lists)?;
         let rivals = inspector.overrides.outranking(&entry);
-        warnings.extend(rivals.iter().take(MOST_WARNINGS).map(|rival| format!("it is outranked by {rival}")));
+        warnings.extend(
+            rivals.iter().take(MOST_WARNINGS).map(|rival| format!("it is outranked by {rival}")),
+        );
         if rivals.len() > MOST_WARNINGS {
             warnings.push(format!("it is outranked by {} more", rivals.len() - MOST_WARNINGS));
         }
 
         let fields = [shared.fields(), self.author.notes(lists.now)].concat();
-        let line = Line { id: changes::new_id(), ends_at: lists.now + self.millis * MILLISECOND, fields };
+        let line =
+            Line { id: changes::new_id(), ends_at: lists.now + self.millis * MILLISECOND, fields };
         if line.to_string().len() > LONGEST_ENTRY {
-            return Err(Abort::misused(format!("the entry is over {LONGEST_ENTRY} bytes: shorten its reason or its values")));
+            return Err(Abort::misused(format!(
+                "the entry is over {LONGEST_ENTRY} bytes: shorten its reason or its values"
+            )));
         }
         if !self.dry_run {
             let change = changes::change("set", &line, &self.author, lists.now);
-            let may_be_made = |error| Abort::failed(format!("{error}; run `ratelimit overrides` to see whether it was set"));
+            let may_be_made = |error| {
+                Abort::failed(format!(
+                    "{error}; run `ratelimit overrides` to see whether it was set"
+                ))
+            };
             if !fleet.add(&line, &change).await.map_err(may_be_made)? {
-                return Err(Abort::misused("there are 20,000 shared overrides already: unset some, or move them to the file"));
+                return Err(Abort::misused(
+                    "there are 20,000 shared overrides already: unset some, or move them to the file",
+                ));
             }
         }
 
         let (affected, until) = (self.affected(&shared, &catalogue), moment(line.ends_at));
         let (id, words) = ((!self.dry_run).then_some(&line.id), describe(&shared));
-        let policies: std::collections::BTreeSet<_> = affected.iter().map(|(policy, _)| policy).collect();
+        let policies: std::collections::BTreeSet<_> =
+            affected.iter().map(|(policy, _)| policy).collect();
         let json = json!({ "id": id, "until": until, "affects": policies, "warnings": warnings });
         let mut output = Output::new(json, Exit::Fine);
         output.paragraph([match id {
-            Some(id) => format!("Set {id} until {until}: {words}. To end it sooner: ratelimit unset {id}"),
+            Some(id) => {
+                format!("Set {id} until {until}: {words}. To end it sooner: ratelimit unset {id}")
+            }
             None => format!("Would set until {until}: {words}."),
         }]);
         if !affected.is_empty() {
@@ -120,8 +134,15 @@ impl Set {
     /// Returns the entry as it is stored, and as a service will read that.
     fn entry(&self) -> Result<(Shared, Override), String> {
         let Whom { user, ip, client_id, project, namespace, fields } = &self.whom;
-        let builtin = [("user", user), ("ip", ip), ("client_id", client_id), ("project", project), ("namespace", namespace)];
-        let builtin = builtin.into_iter().filter_map(|(name, value)| Some((name.into(), value.clone()?)));
+        let builtin = [
+            ("user", user),
+            ("ip", ip),
+            ("client_id", client_id),
+            ("project", project),
+            ("namespace", namespace),
+        ];
+        let builtin =
+            builtin.into_iter().filter_map(|(name, value)| Some((name.into(), value.clone()?)));
         let shared = Shared {
             policy: self.policy.clone().unwrap_or("*".into()),
             mode: self.mode.as_deref().map(str::to_lowercase),
@@ -150,29 +171,43 @@ impl Set {
         let ids = shared.numbers.iter().chain(&shared.bursts).map(|(id, _)| Some(&**id));
         for unknown in ids.chain([None]).filter_map(|id| catalogue.check(policy, id).err()) {
             if !self.force {
-                return Err(Abort::misused(format!("{} (to set it anyway, add --force)", unknown.message)));
+                return Err(Abort::misused(format!(
+                    "{} (to set it anyway, add --force)",
+                    unknown.message
+                )));
             }
             warnings.push(unknown.message);
         }
         warnings.dedup();
-        let limits = catalogue.named(policy).flat_map(|policy| &policy.limits).map(|limit| &limit.definition);
+        let limits = catalogue
+            .named(policy)
+            .flat_map(|policy| &policy.limits)
+            .map(|limit| &limit.definition);
         for limit in limits.clone() {
             // A shape tells the algorithm, which a name does not.
             let by_shape = |settings: &[(String, String)]| {
                 let own = settings.iter().filter(|(id, _)| **id == *limit.id);
                 own.map(|(_, number)| (limit.shape.to_string(), number.clone())).collect()
             };
-            let (numbers, bursts, mode) = (by_shape(&shared.numbers), by_shape(&shared.bursts), Some("off".into()));
+            let (numbers, bursts, mode) =
+                (by_shape(&shared.numbers), by_shape(&shared.bursts), Some("off".into()));
             let typed = Shared { numbers, bursts, mode, ..shared.clone() };
             typed.to_override().and_then(|entry| entry.check()).map_err(Abort::misused)?;
         }
         for (name, _) in &self.whom.fields {
             if !limits.clone().flat_map(|limit| &limit.fields).any(|field| field.name() == name) {
-                warnings.push(format!("no limit is counted by `{name}`, so make sure that the service sets that field"));
+                warnings.push(format!(
+                    "no limit is counted by `{name}`, so make sure that the service sets that field"
+                ));
             }
         }
-        if let Some(deaf) = catalogue.named(policy).find(|policy| policy.option("no_overrides").is_some()) {
-            warnings.push(format!("a service with policy `{}` ignores it: build that with the `overrides` feature", deaf.name));
+        if let Some(deaf) =
+            catalogue.named(policy).find(|policy| policy.option("no_overrides").is_some())
+        {
+            warnings.push(format!(
+                "a service with policy `{}` ignores it: build that with the `overrides` feature",
+                deaf.name
+            ));
         }
         Ok(warnings)
     }
@@ -180,11 +215,17 @@ impl Set {
     /// Returns the policy's name and the rest of a row, for each limit that the entry reaches.
     fn affected(&self, shared: &Shared, catalogue: &Catalogue) -> Vec<(String, String)> {
         let (policy, mut rows) = (self.named_policy(), Vec::new());
-        let is_named = |id: &str| shared.numbers.iter().chain(&shared.bursts).any(|(named, _)| named == id);
-        for published in catalogue.named(policy).filter(|p| policy.is_some() || p.option("internal").is_none()) {
+        let is_named =
+            |id: &str| shared.numbers.iter().chain(&shared.bursts).any(|(named, _)| named == id);
+        for published in
+            catalogue.named(policy).filter(|p| policy.is_some() || p.option("internal").is_none())
+        {
             let limits = published.limits.iter();
-            let limits = limits.filter(|limit| shared.mode.is_some() || is_named(&limit.definition.id));
-            rows.extend(limits.map(|limit| (published.name.clone(), format!("{}\t{}", limit.definition.id, allows(limit)))));
+            let limits =
+                limits.filter(|limit| shared.mode.is_some() || is_named(&limit.definition.id));
+            rows.extend(limits.map(|limit| {
+                (published.name.clone(), format!("{}\t{}", limit.definition.id, allows(limit)))
+            }));
         }
         rows
     }
@@ -196,6 +237,7 @@ fn policy(text: &str) -> Result<String, String> {
 
 /// People group digits, and write `Unlimited`.
 fn limit(text: &str) -> Result<(String, String), String> {
-    let (id, number) = text.split_once('=').ok_or("give a limit and its number, as in project:sliding:5m=100")?;
+    let (id, number) =
+        text.split_once('=').ok_or("give a limit and its number, as in project:sliding:5m=100")?;
     Ok((limit_id::parse(id)?.text.into(), number.trim().replace('_', "").to_lowercase()))
 }

@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use indicatif::ProgressBar;
 
 use super::arguments::Scope;
+use super::output::Abort;
 use super::row::Row;
-use crate::store::redis::RedisSettings;
 use crate::store::redis::format::ParsedKey;
 use crate::store::redis::inspect::{Deployment, Primary};
 
@@ -39,21 +39,20 @@ pub(super) struct Findings {
 }
 
 impl Survey<'_> {
-    pub(super) async fn run(&self, settings: RedisSettings) -> Result<Findings, String> {
+    pub(super) async fn run(&self, deployment: &Deployment) -> Result<Findings, Abort> {
         // It draws on stderr, and only if that is a terminal.
         let progress = ProgressBar::new_spinner().with_message("connecting to Redis");
         progress.enable_steady_tick(Duration::from_millis(100));
-        let findings = self.walk_all(settings, &progress).await;
+        let findings = self.walk_all(deployment, &progress).await;
         progress.finish_and_clear();
-        findings
+        findings.map_err(Abort::failed)
     }
 
     async fn walk_all(
         &self,
-        settings: RedisSettings,
+        deployment: &Deployment,
         progress: &ProgressBar,
     ) -> Result<Findings, String> {
-        let deployment = Deployment::locate(settings).await?;
         let findings = RefCell::default();
         let walk = async |primary: Result<_, _>| self.walk(primary?, &findings, progress).await;
         let walks =
@@ -94,7 +93,7 @@ impl Survey<'_> {
                 primary.delete(&names).await?;
             }
             let rows = names.into_iter().zip(counters);
-            let rows = rows.filter_map(|(name, counter)| Some(Row { name, counter: counter? }));
+            let rows = rows.filter_map(|(name, counter)| Some(Row::stored(name, counter?)));
             findings.borrow_mut().add(rows.filter(self.keeps), *most as usize);
         }
         Ok(())
@@ -111,6 +110,10 @@ impl Findings {
         self.exhausted += new.iter().filter(|row| row.counter.is_exhausted()).count() as u64;
         self.bans += new.iter().filter(|row| row.is_ban()).count() as u64;
         self.rows.extend(new);
+        self.keep_most_urgent(most);
+    }
+
+    pub(super) fn keep_most_urgent(&mut self, most: usize) {
         self.rows.sort_by(|a, b| {
             (Reverse(a.urgency()), &a.name.key).cmp(&(Reverse(b.urgency()), &b.name.key))
         });

@@ -43,11 +43,25 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(store: RedisStore, timeout: Duration, #[cfg(feature = "overrides")] overrides: Arc<Live>) -> Arc<Self> {
+    pub(crate) fn new(
+        store: RedisStore,
+        timeout: Duration,
+        #[cfg(feature = "overrides")] overrides: Arc<Live>,
+    ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(2);
         let (catalogue, has_news) = Default::default();
         let (id, is_ready) = (NEXT_ID.fetch_add(2, Relaxed), watch::Sender::new(false));
-        Arc::new(Self { id, store, timeout, #[cfg(feature = "overrides")] overrides, catalogue, has_news, started: Once::new(), is_ready })
+        Arc::new(Self {
+            id,
+            store,
+            timeout,
+            #[cfg(feature = "overrides")]
+            overrides,
+            catalogue,
+            has_news,
+            started: Once::new(),
+            is_ready,
+        })
     }
 
     /// Puts the call's policy in the catalogue. Returns false if it should first wait until [`ready`](Self::ready).
@@ -90,10 +104,14 @@ impl Link {
 #[cfg(feature = "overrides")]
 impl Link {
     fn apply(&self, list: &List, store_now: Micros) {
-        let problems = super::shared::apply(list, store_now, self.store.clock().wall(), &self.overrides);
+        let problems =
+            super::shared::apply(list, store_now, self.store.clock().wall(), &self.overrides);
         if let Some(first) = problems.first() {
             let (skipped, first) = (problems.len(), first.escape_debug());
-            tracing::error!(skipped, "a shared override is skipped, so remove it with `ratelimit unset`: {first}");
+            tracing::error!(
+                skipped,
+                "a shared override is skipped, so remove it with `ratelimit unset`: {first}"
+            );
         } else if !list.lines.is_empty() {
             tracing::info!(entries = list.lines.len(), "loaded the shared rate-limit overrides");
         }
@@ -106,7 +124,11 @@ impl Link {
 }
 
 #[cfg(not(feature = "overrides"))]
-#[expect(clippy::unused_self, clippy::unnecessary_wraps, reason = "they match those with the feature")]
+#[expect(
+    clippy::unused_self,
+    clippy::unnecessary_wraps,
+    reason = "they match those with the feature"
+)]
 impl Link {
     fn apply(&self, list: &List, _: Micros) {
         if !list.lines.is_empty() || list.malformed > 0 {
@@ -140,8 +162,12 @@ async fn keep_in_touch(link: Weak<Link>, has_news: Arc<Notify>) {
         match timeout(link.timeout.max(SHORTEST_TIMEOUT), progress.exchange(&link)).await {
             Ok(Ok(())) => is_refused = false,
             // A node that fails is reported by its breaker.
-            Ok(Err(error)) if error.code().is_some() && !std::mem::replace(&mut is_refused, true) => {
-                tracing::warn!("cannot read the shared overrides or publish the policies, and will keep trying: {error}");
+            Ok(Err(error))
+                if error.code().is_some() && !std::mem::replace(&mut is_refused, true) =>
+            {
+                tracing::warn!(
+                    "cannot read the shared overrides or publish the policies, and will keep trying: {error}"
+                );
             }
             _ => {}
         }
@@ -174,7 +200,8 @@ impl Progress {
         telemetry::set_gauge("ratelimit_overrides_shared", &[], in_force);
 
         let edition = (link.catalogue.lock().edition, link.flag());
-        if self.published.is_none_or(|(last, at)| last != edition || at.elapsed() >= PUBLISH_EVERY) {
+        if self.published.is_none_or(|(last, at)| last != edition || at.elapsed() >= PUBLISH_EVERY)
+        {
             let lines = link.catalogue.lock().lines(edition.1, poll.now);
             lists.publish(&lines).await?;
             self.published = Some((edition, Instant::now()));

@@ -56,7 +56,10 @@ impl Published {
         };
         Self {
             name: definition.name.to_string(),
-            options: options.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect(),
+            options: options
+                .into_iter()
+                .filter_map(|(name, value)| Some((name.into(), value?)))
+                .collect(),
             limits: definition.limits.iter().zip(*numbers).map(limit).collect(),
         }
     }
@@ -70,7 +73,9 @@ impl Published {
         let mut is_changed = false;
         for (limit, numbers) in self.limits.iter_mut().zip(call.numbers) {
             let PublishedLimit { number, burst, cost, .. } = limit;
-            for (amount, other) in [(number, numbers.number), (burst, numbers.burst), (cost, numbers.cost)] {
+            for (amount, other) in
+                [(number, numbers.number), (burst, numbers.burst), (cost, numbers.cost)]
+            {
                 if ![Amount::Computed, Amount::Constant(other)].contains(amount) {
                     (*amount, is_changed) = (Amount::Computed, true);
                 }
@@ -99,7 +104,11 @@ impl Published {
                 ("cost", cost.to_string()),
             ];
             let named = named.into_iter().chain(steps.map(|step| ("step", time::spell(*step))));
-            fields.extend(named.filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.into(), value)));
+            fields.extend(
+                named
+                    .filter(|(_, value)| !value.is_empty())
+                    .map(|(name, value)| (name.into(), value)),
+            );
         }
         Line { id: format!("{id:016x}"), ends_at: now + KEPT_FOR, fields }
     }
@@ -107,7 +116,11 @@ impl Published {
 
 impl Amount {
     fn new(number: Number, is_computed: bool) -> Self {
-        if is_computed && number != Number::OMITTED { Self::Computed } else { Self::Constant(number) }
+        if is_computed && number != Number::OMITTED {
+            Self::Computed
+        } else {
+            Self::Constant(number)
+        }
     }
 }
 
@@ -141,21 +154,32 @@ mod read {
             let mut parts = line.fields.chunk_by(|_, (name, _)| name != "limit");
             let ((key, name), options) = parts.next()?.split_first()?;
             let limits = parts.map(PublishedLimit::read).collect::<Option<Vec<_>>>()?;
-            let is_sound = key == "policy" && policy_name(name).is_ok() && (1..=MAX_LIMITS).contains(&limits.len());
-            let policy = is_sound.then(|| Self { name: name.clone(), options: options.into(), limits })?;
+            let is_sound = key == "policy"
+                && policy_name(name).is_ok()
+                && (1..=MAX_LIMITS).contains(&limits.len());
+            let policy =
+                is_sound.then(|| Self { name: name.clone(), options: options.into(), limits })?;
             Some((policy, line.ends_at.saturating_sub(KEPT_FOR)))
         }
     }
 
     impl PublishedLimit {
         fn read(fields: &[(String, String)]) -> Option<Self> {
-            let all = |wanted| fields.iter().filter(move |(name, _)| name == wanted).map(|(_, value)| &**value);
+            let all = |wanted| {
+                fields.iter().filter(move |(name, _)| name == wanted).map(|(_, value)| &**value)
+            };
             let amount = |name| Amount::read(all(name).next().unwrap_or_default());
             let steps = all("step").map(|step| Some(parse_millis(step).ok()? * MILLISECOND));
             let name = all("name").find(|name| check_limit_name(name).is_ok());
-            let definition = limit_id::definition(all("limit").next()?).ok()?.named(name.unwrap_or_default());
+            let definition =
+                limit_id::definition(all("limit").next()?).ok()?.named(name.unwrap_or_default());
             let definition = definition.with_steps(steps.collect::<Option<Vec<_>>>()?);
-            Some(Self { definition, number: amount("number"), burst: amount("burst"), cost: amount("cost") })
+            Some(Self {
+                definition,
+                number: amount("number"),
+                burst: amount("burst"),
+                cost: amount("cost"),
+            })
         }
     }
 
@@ -164,7 +188,9 @@ mod read {
             match text {
                 "" => Self::Constant(Number::OMITTED),
                 "unlimited" => Self::Constant(Number::UNLIMITED),
-                _ => text.parse().map_or(Self::Computed, |number| Self::Constant(Number::new(number))),
+                _ => text
+                    .parse()
+                    .map_or(Self::Computed, |number| Self::Constant(Number::new(number))),
             }
         }
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use crate::Override;
 use crate::overrides::{Live, OverrideMode};
 use crate::store::redis::lists::{Line, List};
 use crate::time::Micros;
-use crate::Override;
 
 /// Puts the list in force, and returns a line for each entry that had to be skipped.
 ///
@@ -16,7 +16,9 @@ pub(crate) fn apply(list: &List, store_now: Micros, now: Micros, live: &Arc<Live
     for line in &list.lines {
         let until = Duration::from_micros(now + line.ends_at.saturating_sub(store_now));
         match Shared::read(line).and_then(|shared| shared.to_override()) {
-            Ok(entry) => entries.push((line.id.as_str().into(), entry.until(SystemTime::UNIX_EPOCH + until))),
+            Ok(entry) => {
+                entries.push((line.id.as_str().into(), entry.until(SystemTime::UNIX_EPOCH + until)))
+            }
             Err(problem) => problems.push(format!("shared override {}: {problem}", line.id)),
         }
     }
@@ -67,8 +69,12 @@ impl Shared {
     pub(crate) fn fields(&self) -> Vec<(String, String)> {
         let mut fields = vec![("policy".into(), self.policy.clone())];
         fields.extend(self.mode.clone().map(|mode| ("mode".into(), mode)));
-        for (prefix, list) in [("when", &self.when), ("number", &self.numbers), ("burst", &self.bursts)] {
-            fields.extend(list.iter().map(|(name, value)| (format!("{prefix}.{name}"), value.clone())));
+        for (prefix, list) in
+            [("when", &self.when), ("number", &self.numbers), ("burst", &self.bursts)]
+        {
+            fields.extend(
+                list.iter().map(|(name, value)| (format!("{prefix}.{name}"), value.clone())),
+            );
         }
         fields
     }

@@ -200,7 +200,12 @@ impl LimiterBuilder {
         let fallback = LocalFallback::new(redis.clone(), Arc::clone(&local));
         let store = RememberedDenials::new(fallback, local, self.clock.clone());
         let engine = self.engine(Arc::new(store), monitor);
-        let fleet = Link::new(redis, self.redis.timeout, #[cfg(feature = "overrides")] Arc::clone(&engine.overrides));
+        let fleet = Link::new(
+            redis,
+            self.redis.timeout,
+            #[cfg(feature = "overrides")]
+            Arc::clone(&engine.overrides),
+        );
         Ok(Engine { shadow_wait: self.redis.timeout / SHADOW_SHARE, fleet: Some(fleet), ..engine })
     }
 

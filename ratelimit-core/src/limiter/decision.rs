@@ -54,7 +54,8 @@ impl Engine {
         call: &Call<'_>,
         context: &RateContext,
     ) -> PendingDecision {
-        let (engine, policy, context) = (Arc::clone(self), crate::Policy::of(call), context.clone());
+        let (engine, policy, context) =
+            (Arc::clone(self), crate::Policy::of(call), context.clone());
         PendingDecision::later(async move {
             ready.await;
             let decision = engine.run(&policy.call(), &context);

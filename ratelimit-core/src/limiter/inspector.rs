@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::builder::LimiterBuilder;
-use super::decision::Purpose;
 use super::engine::Engine;
 use super::limiter::Limiter;
 use crate::overrides::Live;
 use crate::policy::Call;
 use crate::store::redis::lists::Snapshot;
-use crate::{ConfigError, Error, LimitStatus, OnStoreFailure, Overrides, RateContext, fleet};
+use crate::{ConfigError, Error, OnStoreFailure, Overrides, RateContext, Usage, fleet};
 
 /// A person can wait longer than a request can.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(3);
@@ -24,25 +23,33 @@ pub(crate) struct Inspector {
 }
 
 pub(crate) struct Verdict {
-    pub(crate) limits: Vec<LimitStatus>,
+    pub(crate) usage: Usage,
     pub(crate) is_shadow: bool,
     /// A line for each override that has a say in it.
     pub(crate) overrides: Vec<String>,
 }
 
 impl Inspector {
-    pub(crate) fn new(builder: LimiterBuilder, file: Overrides, lists: &Snapshot) -> Result<Self, ConfigError> {
+    pub(crate) fn new(
+        builder: LimiterBuilder,
+        file: Overrides,
+        lists: &Snapshot,
+    ) -> Result<Self, ConfigError> {
         let timeout = builder.redis.timeout.max(SHORTEST_TIMEOUT);
-        let engine = builder.timeout(timeout).on_store_failure(OnStoreFailure::Deny).redis_engine()?;
+        let engine =
+            builder.timeout(timeout).on_store_failure(OnStoreFailure::Deny).redis_engine()?;
         let overrides = Arc::clone(&engine.overrides);
         overrides.set(file);
         let problems = fleet::apply(&lists.overrides, lists.now, engine.clock.wall(), &overrides);
         Ok(Self { limiter: Limiter::of(Engine { fleet: None, ..engine }), overrides, problems })
     }
 
-    pub(crate) async fn peek(&self, call: Call<'_>, context: &RateContext) -> Result<Verdict, Error> {
-        let plan = self.limiter.ask(call, context, Purpose::Peek, |store, plan| store.peek(plan)).await?;
-        let overrides = self.overrides.describe(&call, context);
-        Ok(Verdict { limits: LimitStatus::all_of(&plan), is_shadow: plan.options.shadow, overrides })
+    pub(crate) async fn peek(
+        &self,
+        call: Call<'_>,
+        context: &RateContext,
+    ) -> Result<Verdict, Error> {
+        let (usage, is_shadow) = self.limiter.peek_call(call, context).await?;
+        Ok(Verdict { usage, is_shadow, overrides: self.overrides.describe(&call, context) })
     }
 }

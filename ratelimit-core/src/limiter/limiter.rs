@@ -75,7 +75,11 @@ impl Limiter {
     }
 
     /// Also returns whether the policy is in shadow mode for this caller.
-    pub(super) async fn peek_call(&self, call: Call<'_>, context: &RateContext) -> Result<(Usage, bool), Error> {
+    pub(super) async fn peek_call(
+        &self,
+        call: Call<'_>,
+        context: &RateContext,
+    ) -> Result<(Usage, bool), Error> {
         match self.ask(call, context, Purpose::Peek, |store, plan| store.peek(plan)).await {
             Ok(plan) => {
                 let (limits, is_degraded) = (LimitStatus::all_of(&plan), plan.degraded.is_some());
@@ -96,7 +100,9 @@ impl Limiter {
     ///
     /// If a field is missing, or the store does not answer, whatever the failure mode.
     pub async fn reset(&self, policy: &Policy, context: &RateContext) -> Result<(), Error> {
-        self.ask(policy.call(), context, Purpose::Reset, |store, plan| store.reset(plan)).await.map(drop)
+        self.ask(policy.call(), context, Purpose::Reset, |store, plan| store.reset(plan))
+            .await
+            .map(drop)
     }
 
     /// Starts the policy's ban with this `id` for the caller, unless it is in force for longer already.

@@ -24,6 +24,18 @@ pub enum OverrideMode {
     Block,
 }
 
+impl OverrideMode {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let modes = [
+            ("enforce", Self::Enforce),
+            ("shadow", Self::Shadow),
+            ("off", Self::Off),
+            ("block", Self::Block),
+        ];
+        crate::env::keyword(text, &modes)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Clause {
     pub(super) origin: Origin,

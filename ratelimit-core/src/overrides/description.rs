@@ -22,12 +22,16 @@ impl Overrides {
         })
     }
 
-    /// A line for each clause that would match a call in `context`, to one policy or to any.
-    pub(crate) fn describe_for(&self, context: &RateContext, policy: Option<&str>) -> Vec<String> {
-        let applies = |Clause { target, .. }: &&Clause| {
-            policy.zip(target.policy()).is_none_or(|(asked, named)| asked == named)
-                && target.is_met(context)
-        };
+    /// A line for each clause that would match a call in `context`, to a policy that `is_wanted` accepts.
+    ///
+    /// This is for policies that are not published, whose limits are unknown.
+    pub(crate) fn describe_for(
+        &self,
+        context: &RateContext,
+        is_wanted: impl Fn(Option<&str>) -> bool,
+    ) -> Vec<String> {
+        let applies =
+            |Clause { target, .. }: &&Clause| is_wanted(target.policy()) && target.is_met(context);
         let line = |clause: &Clause| format!("{}: {}", clause.origin, words(clause));
         self.clauses.iter().filter(applies).map(line).collect()
     }

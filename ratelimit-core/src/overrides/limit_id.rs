@@ -20,11 +20,12 @@ pub(crate) fn parse(text: &str) -> Result<LimitId, String> {
         return Ok(LimitId { text: text.trim().into(), kind: None });
     }
     let limit =
-        limit(text).map_err(|problem| format!("{text:?} is not a limit's id: {problem}"))?;
+        definition(text).map_err(|problem| format!("{text:?} is not a limit's id: {problem}"))?;
     Ok(LimitId { text: limit.id, kind: Some(limit.kind) })
 }
 
-fn limit(text: &str) -> Result<LimitDefinition, String> {
+/// Reads the id of a limit that has no name.
+pub(crate) fn definition(text: &str) -> Result<LimitDefinition, String> {
     let (fields, algorithm, window) = match *text.split(':').map(str::trim).collect::<Vec<_>>() {
         [fields, algorithm] => (fields, algorithm, None),
         [fields, algorithm, window] => (fields, algorithm, Some(window)),

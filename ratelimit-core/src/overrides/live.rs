@@ -113,6 +113,12 @@ impl Live {
         if self.is_active.load(Relaxed) { self.look_up(call, context) } else { None }
     }
 
+    /// Returns whether it has any from a file or from code.
+    #[cfg(feature = "redis")]
+    pub(crate) fn has_own(&self) -> bool {
+        self.own().is_some_and(|index| !index.clauses().is_empty())
+    }
+
     pub(crate) fn report_health(&self, health: &mut Health) {
         let unmatched = self.own().map(|index| index.describe_unmatched(self.clock.wall()));
         health.overrides_problem.clone_from(&self.report.lock().problem);

@@ -17,19 +17,11 @@ use super::pieces::{self, Piece};
 use super::set::{Overrides, first_of};
 use super::target::{Condition, Conditions, FOREVER, Policies, Target, policy_name};
 use crate::context::Field;
-use crate::env::keyword;
 use crate::policy::Number;
 use crate::time::Micros;
 use crate::{ConfigError, FieldValue, Value};
 
 type Node<'a> = Spanned<DeValue<'a>>;
-
-const MODES: [(&str, OverrideMode); 4] = [
-    ("enforce", OverrideMode::Enforce),
-    ("shadow", OverrideMode::Shadow),
-    ("off", OverrideMode::Off),
-    ("block", OverrideMode::Block),
-];
 
 impl FromStr for Overrides {
     type Err = ConfigError;
@@ -118,7 +110,7 @@ impl Reader {
         if let Some(node) = mode {
             let text =
                 expect(node, DeValue::as_str, "\"enforce\", \"shadow\", \"off\" or \"block\"");
-            let mode = text.and_then(|text| keyword(text, &MODES)).map(Setting::Mode);
+            let mode = text.and_then(OverrideMode::parse).map(Setting::Mode);
             settings.extend(self.located(node, mode));
         }
         let example = "a table, as in limits = { \"project:sliding:5m\" = 20 }";

@@ -63,7 +63,7 @@ pub(crate) struct Key {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Receipts {
     pub(super) memory: Option<Receipt>,
-    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    #[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "only Redis reads it"))]
     pub(super) redis: Option<Receipt>,
 }
 

@@ -86,7 +86,12 @@ impl Lists {
 
     /// Removes one override or adds one, and notes the change. Returns whether it could.
     #[cfg(feature = "cli")]
-    pub(super) async fn change(&self, removed: &str, added: Option<&Line>, change: &Line) -> RedisResult<bool> {
+    pub(super) async fn change(
+        &self,
+        removed: &str,
+        added: Option<&Line>,
+        change: &Line,
+    ) -> RedisResult<bool> {
         let (added, noted) = (added.map(Line::to_string).unwrap_or_default(), change.to_string());
         let arguments = [removed, &added, &noted, &change.id].map(str::as_bytes);
         self.run("change", &arguments).await.map(|(_, is_made): (u64, bool)| is_made)
@@ -127,7 +132,9 @@ impl Line {
 
     fn read(text: &str) -> Option<Self> {
         let [id, millis, fields] = *text.splitn(3, ' ').collect::<Vec<_>>() else { return None };
-        let is_sound = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric()) && millis.len() < 16;
+        let is_sound = !id.is_empty()
+            && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            && millis.len() < 16;
         Some(Self {
             id: is_sound.then(|| id.into())?,
             ends_at: millis.parse::<u64>().ok()? * MILLISECOND,
@@ -138,7 +145,8 @@ impl Line {
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fields = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.fields).finish();
+        let fields =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.fields).finish();
         write!(f, "{} {} {fields}", self.id, self.ends_at / MILLISECOND)
     }
 }

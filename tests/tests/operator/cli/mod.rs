@@ -2,15 +2,18 @@
 
 mod check;
 mod counters;
+mod fleet;
 mod managed;
 mod quotas;
+mod status;
+mod terminal;
 mod topologies;
 mod trouble;
 
 use std::process::Command;
 
 use ratelimit_core::{Limiter, LimiterBuilder, OnStoreFailure, Policy, RateContext};
-use ratelimit_tests::GENEROUS;
+use ratelimit_tests::{GENEROUS, eventually};
 use serde_json::Value;
 
 /// The variables that a service and the tool share.
@@ -66,6 +69,23 @@ impl Tool {
     fn json(&self, arguments: &str) -> Value {
         let answer = self.run(&format!("{arguments} --json"));
         serde_json::from_str(&answer.stdout).unwrap_or_else(|_| panic!("{answer:?}"))
+    }
+
+    /// Waits until the catalogue has a policy with this name.
+    async fn published(&self, name: &str) {
+        let has_it = || {
+            self.json("policies")["policies"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|policy| policy["name"] == name)
+        };
+        eventually("the policy is published", async || has_it()).await;
+    }
+
+    /// Runs `set`, and returns the id.
+    fn set(&self, arguments: &str) -> String {
+        self.json(&format!("set {arguments}"))["id"].as_str().unwrap().into()
     }
 
     /// One field of each counter that a command lists, in its order.

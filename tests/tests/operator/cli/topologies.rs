@@ -1,7 +1,7 @@
 //! Every command on every way of reaching Redis.
 
 use ratelimit_core::{RateContext, policy};
-use ratelimit_tests::{Cluster, Redis, Sentinels};
+use ratelimit_tests::{Cluster, Redis, Sentinels, eventually};
 
 use super::{Tool, charge};
 
@@ -21,6 +21,13 @@ async fn every_command_works(tool: &Tool) {
         assert!(service.check(&policy, &caller("ada", org)).await.is_ok());
         assert!(service.check(&policy, &caller("bob", org)).await.unwrap_err().is_limited());
     }
+
+    tool.published("runs").await;
+    let (id, bob) = (tool.set("--user bob --mode block --for 1h"), caller("bob", 0));
+    let is_blocked = async || service.peek(&policy, &bob).await.unwrap().is_blocked();
+    eventually("the service blocks the caller", is_blocked).await;
+    tool.run(&format!("unset {id}")).assert(0, &["Unset"]);
+    eventually("the block is gone", async || !is_blocked().await).await;
 }
 
 #[tokio::test]

@@ -38,11 +38,11 @@ pub(super) use self::connection::{Commands, Connection, Lua};
 #[cfg(feature = "sentinel")]
 pub(crate) use self::login::Login;
 pub(super) use self::protocol::Protocol;
+#[cfg(feature = "cli")]
+pub(super) use self::protocol::{ALL_HASH_SLOTS, Layout};
 pub(super) use self::router::Client;
 #[cfg(not(feature = "tls"))]
 pub(crate) use self::server_url::needs_feature;
 pub use self::settings::Topology;
 pub(crate) use self::settings::{Servers, Settings};
 pub(super) use self::window::Work;
-#[cfg(feature = "cli")]
-pub(super) use self::protocol::{ALL_HASH_SLOTS, Layout};

@@ -1,7 +1,7 @@
 //! One server as callers see it: a queue to put requests in. Its `driver` sends them.
 
-use std::sync::{Arc, Weak};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use redis::ConnectionAddr;

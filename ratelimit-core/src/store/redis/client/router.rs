@@ -139,7 +139,8 @@ impl<P: Protocol> Client<P> {
     pub(crate) async fn connection(&self, hash_slot: u16) -> Option<Arc<Connection>> {
         let mut millis = 1;
         while !self.is_failing(hash_slot) {
-            let found = self.with_node(hash_slot, |node| Ok(node.state.connection.lock().upgrade()));
+            let found =
+                self.with_node(hash_slot, |node| Ok(node.state.connection.lock().upgrade()));
             if let Some(Ok(Some(connection))) = found {
                 return Some(connection);
             }

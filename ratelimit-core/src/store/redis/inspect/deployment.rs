@@ -53,8 +53,8 @@ impl Deployment {
     pub(crate) async fn lists(&self) -> Result<FleetLists, String> {
         let hash_slot = self.settings.keys.lists().hash_slot;
         let found = self.layout.iter().find(|(hash_slots, _)| hash_slots.contains(&hash_slot));
-        let (hash_slots, address) =
-            found.ok_or_else(|| format!("no node of the Redis Cluster serves hash slot {hash_slot}"))?;
+        let (hash_slots, address) = found
+            .ok_or_else(|| format!("no node of the Redis Cluster serves hash slot {hash_slot}"))?;
         Primary::connect(address, hash_slots, &self.settings).await.map(FleetLists::on)
     }
 

@@ -34,6 +34,8 @@ impl FleetLists {
 
     async fn ask<T>(&self, work: impl Future<Output = redis::RedisResult<T>>) -> Result<T, String> {
         let answer = with_deadline(&self.lists.settings.client, work).await;
-        answer.map_err(|cause| StoreError::at_node(Cause::Connection, &self.address, cause).to_string())
+        answer.map_err(|cause| {
+            StoreError::at_node(Cause::Connection, &self.address, cause).to_string()
+        })
     }
 }

@@ -8,5 +8,4 @@ mod primary;
 
 pub(crate) use self::audit::Audit;
 pub(crate) use self::deployment::Deployment;
-pub(crate) use self::fleet::FleetLists;
 pub(crate) use self::primary::Primary;
