@@ -34,18 +34,21 @@ pub(super) struct Clause {
 /// Where something was written, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
-    Line(usize),
-    Override(usize),
-    Exemption(usize),
+    Line(u32),
+    Override(u32),
+    Exemption(u32),
 }
+
+/// A limit's id, behind a pointer of one word, since a file may have very many clauses.
+pub(super) type Id = Arc<Box<str>>;
 
 #[derive(Clone, Debug)]
 pub(super) enum Setting {
     Exempt,
     Mode(OverrideMode),
     /// For the limit with this id.
-    Number(Arc<str>, Number),
-    Burst(Arc<str>, Number),
+    Number(Id, Number),
+    Burst(Id, Number),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,11 +90,11 @@ impl Clause {
 
 impl Setting {
     pub(super) fn number(limit: &LimitId, number: Number) -> Result<Self, String> {
-        Self::Number(Arc::from(&*limit.text), number).checked(limit)
+        Self::Number(Id::new(limit.text.clone()), number).checked(limit)
     }
 
     pub(super) fn burst(limit: &LimitId, burst: Number) -> Result<Self, String> {
-        Self::Burst(Arc::from(&*limit.text), burst).checked(limit)
+        Self::Burst(Id::new(limit.text.clone()), burst).checked(limit)
     }
 
     /// A name may be a bucket's, which takes the most. It is checked again when it meets its limit.

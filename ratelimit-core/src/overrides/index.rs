@@ -147,7 +147,7 @@ impl Index {
     pub(super) fn origin(&self, clause: &Clause) -> String {
         match clause.origin {
             Origin::Override(number) if !self.ids.is_empty() => {
-                format!("shared override {}", self.ids[number - 1].escape_debug())
+                format!("shared override {}", self.ids[number as usize - 1].escape_debug())
             }
             origin => origin.to_string(),
         }

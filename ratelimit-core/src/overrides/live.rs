@@ -91,7 +91,8 @@ impl Live {
     ) -> Vec<String> {
         let (mut ids, mut clauses, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
         for (id, entry) in entries {
-            match entry.checked(super::clause::Origin::Override(ids.len() + 1)) {
+            let number = u32::try_from(ids.len() + 1).unwrap_or(u32::MAX);
+            match entry.checked(super::clause::Origin::Override(number)) {
                 Ok(checked) => {
                     clauses.extend(checked);
                     ids.push(id);

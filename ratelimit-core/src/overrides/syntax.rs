@@ -4,6 +4,7 @@
 //! does not hide the next. No message quotes a whole line, in case the path leads to another file.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::OverrideMode;
-use super::clause::{Clause, Origin, Problem, Setting};
+use super::clause::{Clause, Id, Origin, Problem, Setting};
 use super::limit_id::{self, LimitId};
 use super::pieces::{self, Piece};
 use super::set::{Overrides, first_of};
@@ -42,6 +43,8 @@ impl FromStr for Overrides {
 
 pub(super) fn parse(text: &str) -> Result<Overrides, Vec<Problem>> {
     let mut reader = Reader::default();
+    // Room that is never written takes no memory, while growing the list would leave holes in the heap.
+    reader.clauses.reserve(text.len() / 32);
     for piece in pieces::split(text) {
         reader.piece(&piece).map_err(|problem| vec![problem])?;
     }
@@ -59,6 +62,7 @@ struct Reader {
     top_keys: HashMap<String, bool>,
     /// One copy of each policy's name, limit's id and field, for all the clauses that have it.
     names: HashSet<Arc<str>>,
+    ids: HashSet<Id>,
     fields: HashMap<Box<str>, Arc<Field>>,
     clauses: Vec<Clause>,
     problems: Vec<Problem>,
@@ -132,7 +136,7 @@ impl Reader {
         let target = self.checked(entry, Target::new(policy?, conditions?, until?))?;
         for (origin, mut setting) in settings {
             if let Setting::Number(id, _) | Setting::Burst(id, _) = &mut setting {
-                *id = self.share_name(Arc::clone(id));
+                *id = share(&mut self.ids, Arc::clone(id));
             }
             self.clauses.push(Clause { origin, target: Arc::clone(&target), setting });
         }
@@ -194,21 +198,14 @@ impl Reader {
 
     fn policy(&mut self, node: &Node<'_>) -> Option<Arc<str>> {
         let name = expect(node, DeValue::as_str, "one policy's name in quotes");
-        self.checked(node, name.and_then(policy_name)).map(|name| self.share_name(name))
+        self.checked(node, name.and_then(policy_name)).map(|name| share(&mut self.names, name))
     }
 
     fn policies(&mut self, node: &Node<'_>) -> Option<Policies> {
         let name = expect(node, DeValue::as_str, "one policy's name in quotes");
         Some(match self.checked(node, name.and_then(Policies::parse))? {
-            Policies::Named(name) => Policies::Named(self.share_name(name)),
+            Policies::Named(name) => Policies::Named(share(&mut self.names, name)),
             policies => policies,
-        })
-    }
-
-    fn share_name(&mut self, name: Arc<str>) -> Arc<str> {
-        self.names.get(&name).cloned().unwrap_or_else(|| {
-            self.names.insert(Arc::clone(&name));
-            name
         })
     }
 
@@ -260,8 +257,17 @@ impl Reader {
     }
 
     fn line_at(&self, offset: usize) -> Origin {
-        Origin::Line(1 + self.lines_before + self.line_ends.partition_point(|end| *end < offset))
+        let line = 1 + self.lines_before + self.line_ends.partition_point(|end| *end < offset);
+        Origin::Line(line.try_into().unwrap_or(u32::MAX))
     }
+}
+
+/// Returns the first copy of a value that was given.
+fn share<T: Clone + Eq + Hash>(known: &mut HashSet<T>, value: T) -> T {
+    known.get(&value).cloned().unwrap_or_else(|| {
+        known.insert(value.clone());
+        value
+    })
 }
 
 /// The sections of `[[name]]`, or the one of `[name]`.

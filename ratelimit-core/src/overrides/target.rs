@@ -42,7 +42,7 @@ pub(super) struct Condition {
     pub(super) field: Arc<Field>,
     pub(super) wanted: Wanted,
     /// The value's text, if its packed form does not hold it.
-    text: Option<Box<str>>,
+    text: Option<Arc<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,7 +176,7 @@ impl Condition {
             Wanted::Network(network) => network.to_string(),
             Wanted::Value(value) => match value.content() {
                 Content::Text(bytes) => String::from_utf8_lossy(bytes).into(),
-                _ => self.text.as_deref().unwrap_or_default().into(),
+                _ => self.text.as_deref().cloned().unwrap_or_default(),
             },
         }
     }

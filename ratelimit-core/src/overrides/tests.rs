@@ -7,6 +7,8 @@ use super::{Live, Override, OverrideMode, Overrides};
 use crate::clock::Clock;
 use crate::{Health, Limit, ManualClock, Policy, RateContext};
 
+const HOUR: Duration = Duration::from_secs(3600);
+
 fn live(file: &str) -> (Arc<Live>, ManualClock) {
     let clock = ManualClock::new();
     let live = Live::new(Clock::Manual(clock.clone()));
@@ -23,8 +25,8 @@ fn origins(lines: &[String]) -> Vec<&str> {
 }
 
 fn deciding(live: &Live) -> Vec<String> {
-    let limit = Limit::sliding(5, Duration::from_mins(1)).name("all");
-    let policy = Policy::builder("p").limit(limit).build().unwrap();
+    let limit = Limit::sliding(5, Duration::from_secs(60)).name("all");
+    let policy = Policy::builder("p").global(limit).build().unwrap();
     live.describe(&policy.call(), &RateContext::new().with("org", 7).ip("10.1.2.3"))
 }
 
@@ -35,14 +37,14 @@ fn number(number: u32) -> Override {
 #[test]
 fn a_shared_entry_wins_among_equals_until_it_ends() {
     let (live, clock) = live("override = [{ policy = 'p', limits.all = 1 }]");
-    let after = |hours| clock.now() + Duration::from_hours(hours);
+    let after = |hours| clock.now() + HOUR * hours;
     let entries = [(2, 1), (3, 3), (4, 2), (5, 1)].map(|(n, hours)| number(n).until(after(hours)));
     assert_eq!(share(&live, entries), [""; 0]);
-    let line =
+    let newest =
         "shared override d: the number of `all` in policy `p` until 2030-01-01T01:00:00Z is 5";
-    assert_eq!(deciding(&live), [line]);
+    assert_eq!(deciding(&live), [newest]);
     for origin in ["shared override c", "shared override b", "line 1"] {
-        clock.advance(Duration::from_hours(1));
+        clock.advance(HOUR);
         assert_eq!(origins(&deciding(&live)), [origin]);
     }
 }
@@ -60,7 +62,7 @@ fn a_later_entry_replaces_neither_a_block_nor_a_number_that_it_cannot_stand_in_f
     share(&live, [OverrideMode::Block, OverrideMode::Off].map(|mode| number(1).mode(mode)));
     assert_eq!(deciding(&live), ["shared override a: the mode in policy `p` is block"]);
 
-    let slots = Policy::builder("p").limit(Limit::concurrent(5).name("all")).build().unwrap();
+    let slots = Policy::builder("p").global(Limit::concurrent(5).name("all")).build().unwrap();
     share(&live, [number(9), number(1001)]);
     assert_eq!(origins(&live.describe(&slots.call(), &RateContext::new())), ["shared override a"]);
 }

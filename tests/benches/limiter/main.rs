@@ -8,6 +8,7 @@ mod build;
 mod forge;
 mod load;
 mod memory;
+mod overrides;
 mod redis;
 mod report;
 mod workload;
@@ -21,6 +22,8 @@ const PARTS: &[Part] = &[
     ("memory", memory::speed),
     ("disabled", memory::disabled),
     ("allocations", memory::allocations),
+    ("overrides", overrides::calls),
+    ("overrides", overrides::file),
     ("redis", redis::throughput),
     ("flood", redis::flood),
     ("latency", redis::latency),
@@ -37,6 +40,7 @@ const PARTS: &[Part] = &[
 ];
 
 fn main() {
+    overrides::run_if_child();
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let names = PARTS.iter().map(|(name, _)| *name).collect::<Vec<_>>();
     if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {
