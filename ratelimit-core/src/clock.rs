@@ -38,7 +38,7 @@ struct ManualTime {
 
 impl ManualClock {
     /// The stored format holds instants below 2^53 µs, and they have waits added to them.
-    const LATEST: Micros = 1 << 52;
+    pub(crate) const LATEST: Micros = 1 << 52;
 
     /// A clock that stands at midnight UTC on 1 January 2030.
     #[must_use]

@@ -11,7 +11,7 @@ use crate::time::Micros;
 
 /// Up to this limit every charge has its own entry. Above it, a window has this many parts, and
 /// the charges within one part merge.
-const PARTS: u64 = 64;
+pub(crate) const PARTS: u64 = 64;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Entry {

@@ -69,6 +69,11 @@ pub(super) enum Command {
     ///
     /// Tries each primary for reach, the commands that the service needs, and its eviction policy.
     Check,
+    /// Show what limits would have done to the traffic in a log
+    ///
+    /// Reports who would have been denied and when, the callers' peaks, and the numbers that would
+    /// leave them untouched. It needs no variables and no Redis.
+    Replay(super::replay::Arguments),
 }
 
 #[derive(Debug, Args)]

@@ -4,6 +4,7 @@ mod arguments;
 mod check;
 mod counters;
 mod output;
+mod replay;
 mod row;
 mod selection;
 mod survey;
@@ -37,6 +38,7 @@ fn run(command: Command) -> Result<Output, Abort> {
             Command::Reset { caller, scope, dry_run } => {
                 counters::reset(&caller, scope, dry_run).await
             }
+            Command::Replay(arguments) => replay::run(arguments).await,
             Command::Check => Ok(check::run().await),
         }
     });

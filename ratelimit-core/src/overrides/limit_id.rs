@@ -24,7 +24,7 @@ pub(crate) fn parse(text: &str) -> Result<LimitId, String> {
     Ok(LimitId { text: limit.id, kind: Some(limit.kind) })
 }
 
-fn limit(text: &str) -> Result<LimitDefinition, String> {
+pub(crate) fn limit(text: &str) -> Result<LimitDefinition, String> {
     let (fields, algorithm, window) = match *text.split(':').map(str::trim).collect::<Vec<_>>() {
         [fields, algorithm] => (fields, algorithm, None),
         [fields, algorithm, window] => (fields, algorithm, Some(window)),

@@ -6,3 +6,4 @@ mod metrics;
 #[cfg(feature = "metrics-0-24")]
 mod metrics_0_24;
 mod overrides;
+mod replay;
