@@ -51,6 +51,9 @@ mod quotas {}
 #[doc = include_str!("../../docs/recipes.md")]
 mod recipes {}
 
+#[doc = include_str!("../../docs/replay.md")]
+mod replay {}
+
 #[doc = include_str!("../../docs/simulation.md")]
 mod simulation {}
 

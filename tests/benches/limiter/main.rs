@@ -9,6 +9,7 @@ mod forge;
 mod load;
 mod memory;
 mod redis;
+mod replay;
 mod report;
 mod workload;
 
@@ -33,6 +34,7 @@ const PARTS: &[Part] = &[
     ("growth", memory::growth),
     ("growth", redis::growth),
     ("forge", forge::requests),
+    ("replay", replay::lines),
     ("build", build::time),
 ];
 

@@ -138,7 +138,7 @@ impl<const KEYS: usize> Reader<'_, KEYS> {
                 Found::End if log.start.is_some() => return Ok(None),
                 Found::End => {
                     let why = log.first_skipped.as_ref().map_or_else(
-                        || "it is empty, so leave it out".into(),
+                        || "it holds no requests, so leave it out".into(),
                         |Skipped { line, cause, .. }| format!("at line {line}, {cause}"),
                     );
                     return Err(format!("{} has no usable line: {why}", log.name));

@@ -50,6 +50,9 @@ impl Lines {
         loop {
             let buffer = match self.reader.fill_buf() {
                 Ok([]) if length == 0 => return Ok(Line::End),
+                Ok([]) if self.number == 1 && self.line.trim_ascii().contains(&b'\r') => {
+                    return Ok(Line::Unreadable("lines end in CR alone: convert them to LF"));
+                }
                 Ok([]) => break,
                 Ok(buffer) => buffer,
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,

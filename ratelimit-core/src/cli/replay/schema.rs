@@ -142,11 +142,14 @@ impl Schema {
         let name = &self.columns[column];
         let text = row.get(column).ok_or_else(|| format!("it has no `{name}` for --cost"))?;
         let cost = str::from_utf8(text).ok().and_then(|text| {
+            if text.contains(['e', 'E']) {
+                return text.parse::<f64>().ok()?.to_string().parse().ok();
+            }
             // Exports write 12 as 12.0 or 12.00, but 12.000 may be twelve thousand.
             let whole = [".0", ".00"].iter().find_map(|zeros| text.strip_suffix(zeros));
-            whole.unwrap_or(text).parse().ok().filter(|cost| *cost <= MAX_NUMBER)
+            whole.unwrap_or(text).parse().ok()
         });
-        cost.ok_or_else(|| {
+        cost.filter(|cost| *cost <= MAX_NUMBER).ok_or_else(|| {
             format!("the cost {} is not a whole number from 0 to {MAX_NUMBER}", quote(text))
         })
     }

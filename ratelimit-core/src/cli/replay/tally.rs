@@ -7,6 +7,8 @@ use super::callers::ABSENT;
 use super::demand::{Demand, entry};
 use super::schema::{LimitKeys, Schema};
 use super::timeline::Timeline;
+use crate::limiter::decide;
+use crate::policy::{Call, Number};
 use crate::time::Micros;
 use crate::{Error, Limiter, ManualClock, OnStoreFailure, Policy, RateContext};
 
@@ -127,12 +129,10 @@ impl Judge {
             let context = std::mem::take(&mut self.context);
             self.context = context.with(field, (*id != ABSENT).then_some(id));
         }
-        let decision = if cost == 1 {
-            self.limiter.check(&self.policy, &self.context).await
-        } else {
-            self.limiter.check(&self.policy.with_cost(cost), &self.context).await
-        };
-        match decision {
+        // This is the attribute's way in. `Limiter::check` would allocate for a settlement.
+        let call = self.policy.call();
+        let call = Call { options: call.options.cost(Number::new(cost.into())), ..call };
+        match self.limiter.scope(async { decide(&call, Some(&self.context)).await }).await {
             Ok(_) => Ok(0),
             Err(error) if error.is_limited() => {
                 Ok(error.exceeded().iter().fold(0, |bits, limit| bits | 1 << limit.index))

@@ -41,10 +41,11 @@ impl Times {
     fn parse(&self, text: &[u8]) -> Result<i128, &'static str> {
         const UNKNOWN: &str =
             "is neither RFC 3339, as in 2026-03-02T09:30:00Z, nor since the epoch";
+        const NOT_ACCESS_LOG: &str = "is not like 02/Mar/2026:09:30:00 +0000, nor RFC 3339";
         let time: Timestamp = if text.get(2) == Some(&b'/') {
             strtime::parse(ACCESS_LOG, text)
                 .and_then(|time| time.to_timestamp())
-                .or(Err(UNKNOWN))?
+                .or(Err(NOT_ACCESS_LOG))?
         } else if text.get(4) != Some(&b'-') {
             return since_epoch(text).ok_or(UNKNOWN);
         } else if let Ok(time) = RFC_3339.parse_timestamp(text) {

@@ -52,10 +52,12 @@ fn denials_and_peaks_are_those_of_a_naive_calculation() {
             Request { time: time / grain * grain, user, path, cost }
         });
         let requests: Vec<_> = requests.collect();
-        let chosen = LIMITS.iter().zip(0..).filter_map(|(limit, at)| {
-            (at == seed % 8 || seed == 47 || rng.u8(..4) == 0).then(|| (limit, rng.i64(3..20)))
-        });
-        let limits: Vec<_> = chosen.collect();
+        let mut limits = Vec::new();
+        for (limit, at) in LIMITS.iter().zip(0..) {
+            if at == seed % 8 || seed == 47 || rng.u8(..4) == 0 {
+                limits.push((limit, rng.i64(3..20)));
+            }
+        }
         let flags = limits.iter().map(|(limit, number)| format!("--limit {}={number}", limit.id));
         let json = log(&requests).json(&format!("{FLAGS} {}", flags.collect::<Vec<_>>().join(" ")));
 
@@ -128,12 +130,14 @@ fn a_bucket_takes_a_burst() {
     assert_eq!(logs.json(&format!("{FLAGS} --limit user:bucket:1m=2,burst=7"))["denied"], 3);
 }
 
-/// Sixteen limits on 70,000 callers need more counters than a limiter has by default.
+/// Sixteen limits on 64,000 callers need more counters than a limiter has by default.
 #[test]
 fn no_counter_is_evicted_however_many_there_are() {
-    let request = |at: u32| Request { time: START * 1000, user: at % 70_000, path: 1, cost: 1 };
-    let logs = log(&(0..140_000).map(request).collect::<Vec<_>>());
-    let roomy: Vec<_> = (2..17).map(|days| format!("--limit user:fixed:{days}d=2")).collect();
-    let json = logs.json(&format!("{FLAGS} --limit user:fixed:1d=1 {}", roomy.join(" ")));
-    assert_eq!(json["denied"], 70_000);
+    let request = |user| Request { time: START * 1000, user, path: 1, cost: 1 };
+    let logs = log(&(0..64_000).chain((0..64_000).step_by(64)).map(request).collect::<Vec<_>>());
+    let limits: Vec<_> = (1..=16).map(|days| format!("--limit user:fixed:{days}d=1")).collect();
+    let json = logs.json(&format!("{FLAGS} {}", limits.join(" ")));
+    for at in 0..16 {
+        assert_eq!(json["limits"][at]["denied"], 1000);
+    }
 }

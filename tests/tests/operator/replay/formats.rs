@@ -57,9 +57,9 @@ fn gzip_standard_input_and_windows_text_read_the_same() {
 #[test]
 fn bad_lines_are_counted_and_the_first_is_shown() {
     let good = line(0, "10.0.0.1", "/");
-    let long = line(0, "10.0.0.1", &"/".repeat(2 << 20));
-    let log = [&*good, "\n", &good.replace("Mar", "Mrz"), &long, &good, &good[..good.len() - 4]];
-    let logs = Logs::of("log", log.concat());
+    let huge = line(0, "10.0.0.1", &"/".repeat(2 << 20));
+    let lines = [&*good, "\n", &good.replace("Mar", "Mrz"), &huge, &good, &good[..good.len() - 4]];
+    let logs = Logs::of("log", lines.concat());
     let json = logs.json("log --limit ip:fixed:1m");
     assert_eq!([&json["requests"], &json["skipped"], &json["first_skipped"]["line"]], [2, 3, 3]);
     let text = logs.run("log --limit ip:fixed:1m").stdout;
@@ -117,7 +117,7 @@ fn every_spelling_of_a_time_is_the_same_instant() {
 fn json_gives_nested_fields_and_costs() {
     let logs = Logs::of(
         "log",
-        r#"{"ts": 1, "account": {"plan": {"id": 1}, "id": 7}, "tokens": 600}
+        r#"{"ts": 1, "account": {"plan": {"id": 1}, "id": 7}, "tokens": 6E+02}
 {"tokens": "500", "account": {"id": "\u0037"}, "id": 9, "ts": 2}
 {"ts": 3, "account.id": "acme", "tokens": 12.0}
 {"ts": 4, "account": null, "tokens": 5000}

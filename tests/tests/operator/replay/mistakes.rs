@@ -6,6 +6,7 @@ use super::{Logs, line};
 fn a_mistake_is_named_and_gives_no_report() {
     let logs = Logs::of("log", line(0, "10.0.0.1", "/"))
         .and("empty", "")
+        .and("old-mac", line(0, "10.0.0.1", "/").repeat(2).replace('\n', "\r"))
         .and("broken.gz", [0x1f, 0x8b, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7])
         .and("json", r#"{"time": 5, "org": 7, "local": "2026-03-01 09:00:00", "far": 99999999999}"#)
         .and("csv", "when,org\n5,7\n");
@@ -30,7 +31,8 @@ fn a_mistake_is_named_and_gives_no_report() {
         ("log --limit ip:fixed:1m --html no/page", "--html needs the folder no"),
         ("log lost --limit ip:fixed:1m", "cannot read lost: "),
         ("broken.gz --limit ip:fixed:1m", "cannot read broken.gz: "),
-        ("log empty --limit ip:fixed:1m", "empty has no usable line: it is empty"),
+        ("log empty --limit ip:fixed:1m", "empty has no usable line: it holds no requests"),
+        ("old-mac --limit ip:fixed:1m", "lines end in CR alone"),
         ("log json --limit ip:fixed:1m", "json has no usable line: at line 1, it looks like JSON"),
         ("csv --limit ip:fixed:1m", "--format csv"),
         ("csv --format csv --limit org:fixed:1m", "name the time's column with --time"),

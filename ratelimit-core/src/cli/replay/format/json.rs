@@ -60,7 +60,7 @@ impl<'de> Visitor<'de> for Object<'_> {
                         row.set(column, text.0.as_bytes());
                     }
                     Some("") => {
-                        row.set(column, if value == "null" { b"" } else { value.as_bytes() })
+                        row.set(column, if value == "null" { b"" } else { value.as_bytes() });
                     }
                     Some(rest) if rest.starts_with('.') => {
                         inner = Some(&name[..=path.len() + key.len()]);
