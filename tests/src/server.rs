@@ -131,7 +131,9 @@ impl Redis {
 
     /// One field of `INFO`, or an empty string.
     pub fn info(&self, field: &str) -> String {
-        let info: String = self.query(&["INFO", "ALL"]);
+        // Sentinel closes a server's connections when it changes its role.
+        let info = self.try_query(&["INFO", "ALL"]);
+        let info: String = info.unwrap_or_else(|_| self.query(&["INFO", "ALL"]));
         let value = info.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
         value.unwrap_or_default().to_owned()
     }

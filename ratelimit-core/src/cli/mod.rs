@@ -8,6 +8,7 @@ mod counters;
 mod flags;
 mod output;
 mod question;
+mod replay;
 mod row;
 mod selection;
 mod service;
@@ -59,6 +60,7 @@ async fn answer(command: Command, as_json: bool) -> Result<Exit, Abort> {
         Command::Set(set) => set.run().await?,
         Command::Unset { id, author } => changes::unset(&id, &author).await?,
         Command::Overrides => changes::overrides().await?,
+        Command::Replay(arguments) => replay::run(arguments).await?,
         Command::Check => check::run().await,
         Command::Completions { shell } => {
             // clap would panic if it wrote to a pipe that is closed.

@@ -191,7 +191,7 @@ impl Set {
             };
             let (numbers, bursts, mode) =
                 (by_shape(&shared.numbers), by_shape(&shared.bursts), Some("off".into()));
-            let typed = Shared { numbers, bursts, mode, ..shared.clone() };
+            let typed = Shared { mode, numbers, bursts, ..shared.clone() };
             typed.to_override().and_then(|entry| entry.check()).map_err(Abort::misused)?;
         }
         for (name, _) in &self.whom.fields {

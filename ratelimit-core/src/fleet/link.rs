@@ -38,7 +38,6 @@ pub(crate) struct Link {
     catalogue: Mutex<Catalogue>,
     has_news: Arc<Notify>,
     started: Once,
-    /// Whether the overrides have been read, or calls have waited long enough for that.
     is_ready: watch::Sender<bool>,
 }
 
@@ -71,16 +70,14 @@ impl Link {
         call.definition.catalogued.load(Relaxed) == stamp || self.note_new(call, stamp)
     }
 
-    pub(crate) fn ready(&self) -> impl Future<Output = ()> + use<> {
+    /// Ends when the overrides have been read, or calls have waited long enough for that.
+    pub(crate) fn ready(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        self.start();
         let mut is_ready = self.is_ready.subscribe();
         async move { drop(is_ready.wait_for(|is_ready| *is_ready).await) }
     }
 
-    #[cold]
-    fn note_new(self: &Arc<Self>, call: &Call<'_>, stamp: u64) -> bool {
-        if self.catalogue.lock().note(call) {
-            self.has_news.notify_one();
-        }
+    fn start(self: &Arc<Self>) {
         self.started.call_once(|| match background::runtime() {
             Ok(runtime) => {
                 runtime.spawn(keep_in_touch(Arc::downgrade(self), Arc::clone(&self.has_news)));
@@ -92,6 +89,14 @@ impl Link {
             }
             Err(_) => drop(self.is_ready.send_replace(true)),
         });
+    }
+
+    #[cold]
+    fn note_new(self: &Arc<Self>, call: &Call<'_>, stamp: u64) -> bool {
+        if self.catalogue.lock().note(call) {
+            self.has_news.notify_one();
+        }
+        self.start();
         let is_ready = *self.is_ready.borrow() || cfg!(not(feature = "overrides"));
         if is_ready {
             call.definition.catalogued.store(stamp, Relaxed);
@@ -203,7 +208,9 @@ impl Progress {
         if self.published.is_none_or(|(last, at)| last != edition || at.elapsed() >= PUBLISH_EVERY)
         {
             let lines = link.catalogue.lock().lines(edition.1, poll.now);
-            lists.publish(&lines).await?;
+            if !lines.is_empty() {
+                lists.publish(&lines).await?;
+            }
             self.published = Some((edition, Instant::now()));
         }
         Ok(())

@@ -17,7 +17,8 @@ pub(crate) fn apply(list: &List, store_now: Micros, now: Micros, live: &Arc<Live
         let until = Duration::from_micros(now + line.ends_at.saturating_sub(store_now));
         match Shared::read(line).and_then(|shared| shared.to_override()) {
             Ok(entry) => {
-                entries.push((line.id.as_str().into(), entry.until(SystemTime::UNIX_EPOCH + until)))
+                entries
+                    .push((line.id.as_str().into(), entry.until(SystemTime::UNIX_EPOCH + until)));
             }
             Err(problem) => problems.push(format!("shared override {}: {problem}", line.id)),
         }

@@ -180,7 +180,14 @@ impl Limiter {
     pub async fn health(&self) -> Health {
         let Some(engine) = &self.engine else { return Health::default() };
         let mut health = Health::default();
+        // A process that passes its readiness check then has the shared overrides.
+        #[cfg(feature = "redis")]
+        let has_overrides = engine.fleet.as_ref().map(crate::fleet::Link::ready);
         engine.store.report_health(&mut health).await;
+        #[cfg(feature = "redis")]
+        if let Some(has_overrides) = has_overrides {
+            has_overrides.await;
+        }
         engine.monitor.report_health(&mut health);
         #[cfg(feature = "overrides")]
         engine.overrides.report_health(&mut health);

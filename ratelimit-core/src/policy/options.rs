@@ -52,6 +52,7 @@ pub enum Count {
 pub struct CallOptions {
     pub(crate) cost: Number,
     /// Whether the cost may differ from call to call.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only the catalogue reads it"))]
     pub(crate) has_computed_cost: bool,
     pub(crate) wait: Micros,
     pub(crate) count: Option<Count>,

@@ -6,6 +6,6 @@ mod monitor;
 mod policies;
 
 pub(crate) use self::decisions::{admitted, invalid_settlement, refused};
-#[cfg(feature = "overrides")]
+#[cfg(any(feature = "overrides", feature = "redis"))]
 pub(crate) use self::metrics::set_gauge;
 pub(crate) use self::monitor::Monitor;

@@ -10,6 +10,7 @@ mod load;
 mod memory;
 mod overrides;
 mod redis;
+mod replay;
 mod report;
 mod workload;
 
@@ -36,6 +37,7 @@ const PARTS: &[Part] = &[
     ("growth", memory::growth),
     ("growth", redis::growth),
     ("forge", forge::requests),
+    ("replay", replay::lines),
     ("build", build::time),
 ];
 

@@ -126,6 +126,7 @@ async fn a_late_reply_leaves_no_refused_call_charged() {
 async fn a_call_that_is_cancelled_after_it_was_charged_is_refunded() {
     let (redis, ada) = (Redis::start(), user("ada"));
     let limiter = strict(&redis.url()).build().unwrap();
+    until_healthy(&limiter).await;
     let mut call = Box::pin(limiter.check(&THREE, &ada));
     assert!((&mut call).now_or_never().is_none());
     eventually("it is charged", async || remaining(&limiter, &THREE, &ada).await == [2]).await;

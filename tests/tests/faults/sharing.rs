@@ -145,6 +145,7 @@ async fn the_slot_of_a_process_that_vanished_is_free_within_thirty_seconds() {
 async fn a_caller_cancelled_before_its_reply_leaves_no_slot_taken() {
     let redis = Redis::start();
     let limiter = strict(&redis.url()).build().unwrap();
+    until_healthy(&limiter).await;
     let mut call = Box::pin(limiter.check(&ONE_SLOT, ANYONE));
     assert!((&mut call).now_or_never().is_none());
     eventually("Redis has granted the slot", async || redis.keys() == ["rl:1:{slot}:c"]).await;
