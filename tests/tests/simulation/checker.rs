@@ -7,7 +7,7 @@ use std::time::Duration;
 use ratelimit_core::Health;
 
 use crate::history::{Call, Fault, History, Kept, Outcome};
-use crate::rules::{Rule, TURN};
+use crate::rules::{BUCKET, Rule, TURN};
 use crate::trouble::Trouble;
 use crate::world::SPEED;
 
@@ -124,7 +124,13 @@ fn whole_charges(history: &History) -> Vec<String> {
     for call in &history.calls {
         let Some(account) = call.request.account else { continue };
         let reading = &history.accounts[&account.id];
-        if reading.own.iter().any(|used| *used != reading.own[0]) {
+        // A bucket keeps back what may have refilled of each charge. If a later charge is refunded
+        // after an earlier one, that is kept back twice, and a part of a token shows as one.
+        let is_rounded_up = |at: usize, used: u64| {
+            at == BUCKET && call.extension.is_some() && used == reading.own[0] + 1
+        };
+        let mut own = reading.own.iter().enumerate();
+        if own.any(|(at, used)| *used != reading.own[0] && !is_rounded_up(at, *used)) {
             violations.push(format!("its limits hold {:?}: {call}", reading.own));
         }
         let team = (call.request.rule, account.team());

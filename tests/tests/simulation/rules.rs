@@ -16,6 +16,8 @@ const RULE: &str = "rule";
 pub(crate) const BAN: &str = "ban";
 /// The names of the limits that keep accounts. The first is the team's.
 const BOOKS: [&str; 6] = ["team", "sliding", "twin", "fixed", "bucket", "calendar"];
+/// The position of the bucket among an account's own limits.
+pub(crate) const BUCKET: usize = 3;
 
 /// The one limit of a policy that can deny. It is counted by user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -49,7 +49,7 @@ async fn the_catalogue_has_limits_constant_numbers_and_options() {
     let service = tool.service();
     charge(&service, &chat, &acme(), 1).await;
     for number in [7, 8] {
-        let built = Policy::builder("built").global(Limit::fixed(number, Duration::from_secs(60)));
+        let built = Policy::builder("built").global(Limit::fixed(number, Duration::from_mins(1)));
         charge(&service, &built.global(Limit::concurrent(3)).build().unwrap(), &acme(), 1).await;
     }
     charge(&service, &EXPORT, &acme(), 1).await;
@@ -156,9 +156,9 @@ async fn operators_at_once_lose_no_change_and_the_last_hundred_are_kept() {
         for operator in 0..4 {
             let tool = &tool;
             scope.spawn(move || {
-                (0..26).for_each(|user| {
-                    drop(tool.set(&format!("--user {operator}-{user} --mode off --for 1h")))
-                })
+                for user in 0..26 {
+                    tool.set(&format!("--user {operator}-{user} --mode off --for 1h"));
+                }
             });
         }
     });
