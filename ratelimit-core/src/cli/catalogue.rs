@@ -8,14 +8,18 @@ use super::output::{Abort, Exit, Output, count, moment};
 use super::service::Service;
 use crate::fleet::{Amount, Published, PublishedLimit};
 use crate::grammar::{Kind, MAX_NUMBER};
+use crate::policy::LimitDefinition;
 use crate::store::redis::lists::Snapshot;
 use crate::time::{self, Micros, SECOND};
 
 /// Processes publish every minute. A policy that is this far behind another of its name was replaced by it.
 const REPLACED_AFTER: Micros = 180 * SECOND;
 
-/// Each policy with when it was last seen, in order of name. Functions that share a name may have several.
-pub(super) struct Catalogue(Vec<(Published, Micros)>);
+pub(super) struct Catalogue {
+    /// Each policy with when it was last seen, in order of name. Functions that share a name may have several.
+    current: Vec<(Published, Micros)>,
+    replaced: Vec<(Published, Micros)>,
+}
 
 /// A name that no process has published.
 pub(super) struct Unknown {
@@ -28,15 +32,29 @@ impl Catalogue {
     pub(super) fn new(lists: &Snapshot) -> Self {
         let mut all: Vec<_> = lists.policies.lines.iter().filter_map(Published::read).collect();
         all.sort_by(|(a, a_seen), (b, b_seen)| (&a.name, b_seen).cmp(&(&b.name, a_seen)));
-        let current = all.chunk_by(|(a, _), (b, _)| a.name == b.name).flat_map(|namesakes| {
-            namesakes.iter().filter(|(_, seen)| seen + REPLACED_AFTER > namesakes[0].1).cloned()
-        });
-        Self(current.collect())
+        let mut catalogue = Self { current: Vec::new(), replaced: Vec::new() };
+        for namesakes in all.chunk_by(|(a, _), (b, _)| a.name == b.name) {
+            let count =
+                namesakes.partition_point(|(_, seen)| seen + REPLACED_AFTER > namesakes[0].1);
+            catalogue.current.extend_from_slice(&namesakes[..count]);
+            catalogue.replaced.extend_from_slice(&namesakes[count..]);
+        }
+        catalogue
+    }
+
+    /// Returns whether the policy had this limit, and has been replaced by one that lacks it.
+    pub(super) fn has_dropped(&self, name: &str, limit: &LimitDefinition) -> bool {
+        let has_it = |(policy, _): &(Published, Micros)| {
+            let mut limits = policy.limits.iter().map(|limit| &limit.definition);
+            policy.name == name
+                && limits.any(|other| (&other.id, &other.shape) == (&limit.id, &limit.shape))
+        };
+        self.replaced.iter().any(has_it) && !self.current.iter().any(has_it)
     }
 
     /// Returns the policies with this name, or all of them.
     pub(super) fn named(&self, name: Option<&str>) -> impl Iterator<Item = &Published> + Clone {
-        let policies = self.0.iter().map(|(policy, _)| policy);
+        let policies = self.current.iter().map(|(policy, _)| policy);
         policies.filter(move |policy| name.is_none_or(|name| policy.name == name))
     }
 
@@ -81,7 +99,7 @@ impl Unknown {
 
 pub(super) async fn policies() -> Result<Output, Abort> {
     let lists = Service::locate(64).await?.lists().await.map_err(Abort::failed)?;
-    let Catalogue(policies) = Catalogue::new(&lists);
+    let policies = Catalogue::new(&lists).current;
     let json = policies.iter().map(|(policy, seen)| policy_json(policy, *seen)).collect::<Value>();
     let mut output = Output::new(json!({ "policies": json }), Exit::Fine);
     if policies.is_empty() {

@@ -71,8 +71,7 @@ pub(super) async fn status(
 
     let before = findings.rows.len();
     for row in findings.rows.iter_mut().filter(|row| row.basis == Basis::Stored) {
-        let is_gone = catalogue.check(Some(&row.name.policy), Some(&row.name.limit.id)).is_err();
-        if is_gone && is_published(&row.name.policy) {
+        if catalogue.has_dropped(&row.name.policy, &row.name.limit) {
             row.basis = Basis::Idle("the policy no longer has this limit");
         }
     }

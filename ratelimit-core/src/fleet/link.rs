@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use redis::RedisResult;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::catalogue::Catalogue;
 #[cfg(feature = "overrides")]
@@ -19,14 +19,10 @@ use crate::time::Micros;
 use crate::{background, telemetry};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
-/// A burst of new policies is published together.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 /// The catalogue is published again this often, which tells that its policies are still in use.
 const PUBLISH_EVERY: Duration = Duration::from_secs(60);
 /// A poll on a silent connection is given up after this long, so that a new connection is soon used.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
-/// A process's first calls wait for the overrides for the timeout divided by this.
-const FIRST_READ_SHARE: u32 = 5;
 
 pub(crate) struct Link {
     /// No other link has it. It is even, so that its last bit can tell shadow calls apart.
@@ -38,7 +34,7 @@ pub(crate) struct Link {
     catalogue: Mutex<Catalogue>,
     has_news: Arc<Notify>,
     started: Once,
-    is_ready: watch::Sender<bool>,
+    has_tried: watch::Sender<bool>,
 }
 
 impl Link {
@@ -49,7 +45,7 @@ impl Link {
     ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(2);
         let (catalogue, has_news) = Default::default();
-        let (id, is_ready) = (NEXT_ID.fetch_add(2, Relaxed), watch::Sender::new(false));
+        let (id, has_tried) = (NEXT_ID.fetch_add(2, Relaxed), watch::Sender::new(false));
         Arc::new(Self {
             id,
             store,
@@ -59,50 +55,49 @@ impl Link {
             catalogue,
             has_news,
             started: Once::new(),
-            is_ready,
+            has_tried,
         })
     }
 
-    /// Puts the call's policy in the catalogue. Returns false if it should first wait until [`ready`](Self::ready).
+    /// Puts the call's policy in the catalogue, unless it is there.
     #[inline]
-    pub(crate) fn note(self: &Arc<Self>, call: &Call<'_>) -> bool {
+    pub(crate) fn note(self: &Arc<Self>, call: &Call<'_>) {
         let stamp = self.id | u64::from(call.options.shadow);
-        call.definition.catalogued.load(Relaxed) == stamp || self.note_new(call, stamp)
+        if call.definition.catalogued.load(Relaxed) != stamp {
+            self.note_new(call);
+            call.definition.catalogued.store(stamp, Relaxed);
+        }
     }
 
-    /// Ends when the overrides have been read, or calls have waited long enough for that.
-    pub(crate) fn ready(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
-        self.start();
-        let mut is_ready = self.is_ready.subscribe();
-        async move { drop(is_ready.wait_for(|is_ready| *is_ready).await) }
-    }
-
-    fn start(self: &Arc<Self>) {
+    pub(crate) fn start(self: &Arc<Self>) {
         self.started.call_once(|| match background::runtime() {
             Ok(runtime) => {
-                runtime.spawn(keep_in_touch(Arc::downgrade(self), Arc::clone(&self.has_news)));
-                let (is_ready, wait) = (self.is_ready.clone(), self.timeout / FIRST_READ_SHARE);
-                runtime.spawn(async move {
-                    sleep(wait).await;
-                    is_ready.send_replace(true)
-                });
+                drop(runtime.spawn(keep_in_touch(Arc::downgrade(self), Arc::clone(&self.has_news))))
             }
-            Err(_) => drop(self.is_ready.send_replace(true)),
+            Err(_) => drop(self.has_tried.send_replace(true)),
         });
     }
 
+    /// Starts, and returns a future that ends with the first try at reading the overrides.
+    pub(crate) fn first_read(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        self.start();
+        let mut has_tried = self.has_tried.subscribe();
+        let tried = async move { drop(has_tried.wait_for(|has_tried| *has_tried).await) };
+        let tried =
+            background::runtime().map(|runtime| background::timeout(runtime, self.timeout, tried));
+        async move {
+            if let Ok(tried) = tried {
+                drop(tried.await);
+            }
+        }
+    }
+
     #[cold]
-    fn note_new(self: &Arc<Self>, call: &Call<'_>, stamp: u64) -> bool {
+    fn note_new(self: &Arc<Self>, call: &Call<'_>) {
         if self.catalogue.lock().note(call) {
             self.has_news.notify_one();
+            self.start();
         }
-        self.start();
-        let is_ready = *self.is_ready.borrow() || cfg!(not(feature = "overrides"));
-        if is_ready {
-            call.definition.catalogued.store(stamp, Relaxed);
-        }
-        // A shadow policy holds no call up.
-        is_ready || call.options.shadow
     }
 }
 
@@ -176,9 +171,8 @@ async fn keep_in_touch(link: Weak<Link>, has_news: Arc<Notify>) {
             }
             _ => {}
         }
-        link.is_ready.send_replace(true);
+        link.has_tried.send_replace(true);
         drop(link);
-        sleep(SHORTEST_PAUSE).await;
         drop(timeout(POLL_EVERY, has_news.notified()).await);
     }
 }
@@ -199,7 +193,6 @@ impl Progress {
             self.ends = overrides.lines.iter().map(|line| line.ends_at).collect();
         }
         self.version = Some(poll.version);
-        link.is_ready.send_replace(true);
         self.ends.retain(|end| *end > poll.now);
         let in_force = self.ends.len().try_into().unwrap_or(u32::MAX);
         telemetry::set_gauge("ratelimit_overrides_shared", &[], in_force);

@@ -60,13 +60,20 @@ pub async fn for_context<F: IntoFuture>(policy: &Policy, future: F) -> Result<F:
 impl Limiter {
     /// Makes this the process's limiter. Call it once, at start-up.
     ///
+    /// On Redis it starts to connect in the background, to have the shared overrides by its first call.
+    ///
     /// # Errors
     ///
     /// If a limiter is already installed.
     pub fn install(&self) -> Result<(), ConfigError> {
         INSTALLED.set(self.clone()).map_err(|_| {
             ConfigError::new("install", "a limiter is already installed: for another one, as in a test, use `Limiter::scope`")
-        })
+        })?;
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = self.engine.as_ref().and_then(|engine| engine.fleet.as_ref()) {
+            fleet.start();
+        }
+        Ok(())
     }
 
     /// Runs `future` with this limiter in place of the process's, which keeps parallel tests apart.

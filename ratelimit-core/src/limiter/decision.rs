@@ -32,10 +32,6 @@ impl Engine {
     /// Takes a call through all four steps. It needs a future only to wait for the store or for room.
     #[inline(never)]
     pub(super) fn run(self: &Arc<Self>, call: &Call<'_>, context: &RateContext) -> PendingDecision {
-        #[cfg(feature = "redis")]
-        if let Some(fleet) = self.fleet.as_ref().filter(|fleet| !fleet.note(call)) {
-            return self.run_after(fleet.ready(), call, context);
-        }
         let plan = &mut Plan::new(call.definition, context, call.options, self.failure_mode);
         if let Err(error) = self.plan(plan, call, context, Purpose::Check) {
             return PendingDecision::ready(refuse(call.definition, &plan.options, error));
@@ -43,24 +39,6 @@ impl Engine {
         plan.starts_bans = call.definition.has_steps && !plan.options.shadow;
         plan.is_watched = plan.may_adjust() || plan.options.wait > 0 || DecisionLog::is_in_scope();
         self.decide(plan)
-    }
-
-    /// Holds one of a process's first calls until the shared overrides have been read.
-    #[cfg(feature = "redis")]
-    #[cold]
-    fn run_after(
-        self: &Arc<Self>,
-        ready: impl Future<Output = ()> + Send + 'static,
-        call: &Call<'_>,
-        context: &RateContext,
-    ) -> PendingDecision {
-        let (engine, policy, context) =
-            (Arc::clone(self), crate::Policy::of(call), context.clone());
-        PendingDecision::later(async move {
-            ready.await;
-            let decision = engine.run(&policy.call(), &context);
-            decision.await
-        })
     }
 
     /// Takes a plan through the last three steps.
@@ -100,6 +78,10 @@ impl Engine {
         purpose: Purpose,
     ) -> Result<(), Error> {
         let Call { definition, numbers, options, .. } = call;
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = &self.fleet {
+            fleet.note(call);
+        }
         #[cfg(feature = "overrides")]
         let overridden = self.overrides.apply(call, context);
         #[cfg(feature = "overrides")]

@@ -177,12 +177,13 @@ impl Limiter {
     }
 
     /// Tries the store, and says how it is doing. A failing Redis node is reported without waiting.
+    ///
+    /// The first time, it also waits for the shared overrides, so it suits a readiness check.
     pub async fn health(&self) -> Health {
         let Some(engine) = &self.engine else { return Health::default() };
         let mut health = Health::default();
-        // A process that passes its readiness check then has the shared overrides.
         #[cfg(feature = "redis")]
-        let has_overrides = engine.fleet.as_ref().map(crate::fleet::Link::ready);
+        let has_overrides = engine.fleet.as_ref().map(crate::fleet::Link::first_read);
         engine.store.report_health(&mut health).await;
         #[cfg(feature = "redis")]
         if let Some(has_overrides) = has_overrides {
@@ -221,10 +222,6 @@ impl Limiter {
             failure_mode.unwrap_or_default(),
         );
         let Some(engine) = &self.engine else { return Ok(plan.take()) };
-        #[cfg(feature = "redis")]
-        if let Some(fleet) = engine.fleet.as_ref().filter(|fleet| !fleet.note(&call)) {
-            fleet.ready().await;
-        }
         engine.plan(plan, &call, context, purpose)?;
         if plan.items.is_empty() {
             return Ok(plan.take());

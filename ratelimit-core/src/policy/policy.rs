@@ -76,17 +76,6 @@ impl Policy {
         Self { source, numbers: padded(numbers), calendars: calendars.into(), options }
     }
 
-    /// Returns a policy that makes this call again.
-    #[cfg(feature = "redis")]
-    pub(crate) fn of(call: &Call<'_>) -> Self {
-        Self {
-            source: Source::Builder(Arc::clone(call.definition)),
-            numbers: padded(call.numbers),
-            calendars: call.calendars.iter().cloned().map(CalendarOptions::into_owned).collect(),
-            options: call.options,
-        }
-    }
-
     #[inline]
     pub(crate) fn call(&self) -> Call<'_> {
         let definition = self.definition();

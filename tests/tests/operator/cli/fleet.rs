@@ -92,7 +92,9 @@ async fn a_change_reaches_every_process_under_the_released_acl_and_is_recorded()
     for service in &services {
         until_number_is(service, 1_000).await;
     }
-    assert_eq!(number(&tool.service()).await, 1_000, "a new process has it for its first call");
+    let new = tool.service();
+    assert!(new.health().await.is_healthy());
+    assert_eq!(number(&new).await, 1_000, "a process that is ready has it for its first call");
     let stored: String = redis.query(&["GET", OVERRIDES]);
     assert!(stored.contains(" policy=export&when.namespace=acme&number.project%3Asliding%3A5m=1000&note.by=ada&note.at=20"), "{stored}");
 

@@ -1,9 +1,9 @@
 //! `status` gives the service's own answer.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
-use ratelimit_core::{Limit, Period, Policy, RateContext, policy};
+use ratelimit_core::{Limit, ManualClock, Period, Policy, RateContext, policy};
 use ratelimit_tests::{Redis, eventually};
 
 use super::{Tool, charge};
@@ -73,6 +73,23 @@ async fn a_computed_number_is_the_last_one_applied_and_takes_the_cost() {
     tool.run("status --user ada --cost 40").assert(0, &["60/100  no (by the number last applied)"]);
     tool.run("status --user ada --cost 41")
         .assert(1, &["tokens of policy chat has too little left"]);
+}
+
+#[tokio::test]
+async fn a_limit_that_a_deploy_has_dropped_blocks_nobody() {
+    let (redis, clock) = (Redis::start(), ManualClock::new());
+    let tool = Tool::on(&redis.url());
+    clock.set(SystemTime::now() - Duration::from_mins(10));
+    let old = tool.builder().clock(&clock).client_time(true).build().unwrap();
+    charge(&old, &policy!(name = "p", per_user = sliding(1, "1h")), &ada(), 1).await;
+    tool.published("p").await;
+    tool.run("status --user ada").assert(1, &["is used up"]);
+
+    let new = tool.service();
+    charge(&new, &policy!(name = "p", per_user = sliding(5, "2h")), &ada(), 1).await;
+    eventually("it is published", async || tool.run("policies").stdout.contains("sliding:2h"))
+        .await;
+    tool.run("status --user ada").assert(0, &["no: the policy no longer has this limit"]);
 }
 
 #[tokio::test]
@@ -155,8 +172,7 @@ async fn it_agrees_with_the_service_on_random_cases() {
         let status =
             tool.json(&format!("status --policy {name} --user ada --project site --cost {cost}"));
         let (service, policy) = (tool.service(), policy.with_cost(cost));
-        // A shadow call would not wait for the process to read the shared overrides.
-        service.peek(&policy!(name = "other", global = concurrent(1)), &ada()).await.unwrap();
+        assert!(service.health().await.is_healthy());
         let usage = service.peek(&policy, &ada()).await.unwrap();
         let is_denied = service.check(&policy, &ada()).await.is_err();
         assert_eq!(status["blocked"], is_denied, "seed {seed}: {status} against {usage:?}");
