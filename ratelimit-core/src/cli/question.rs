@@ -21,6 +21,8 @@ pub(super) struct Setting<'a> {
     /// The counters that are in Redis, which know the numbers that were last applied.
     pub(super) stored: &'a [Row],
     pub(super) cost: Option<u64>,
+    /// Whether the cost is also for policies that count nothing of the caller's own.
+    pub(super) asks_of_all: bool,
     /// Whether the tool has the overrides file.
     pub(super) has_file: bool,
 }
@@ -64,7 +66,9 @@ impl Question {
         let keys: Vec<String> = keys.names().map(Into::into).collect();
 
         // As with `settle`, a cost goes to the limits that compute their own, if there are any.
-        let given = setting.cost.map(|cost| Number::new(cost.into()));
+        let is_callers =
+            setting.asks_of_all || limits.iter().any(|limit| !limit.definition.fields.is_empty());
+        let given = setting.cost.filter(|_| is_callers).map(|cost| Number::new(cost.into()));
         let has_own_costs = policy.limits.iter().any(|limit| limit.cost == Amount::Computed);
         let usual = match policy.option("cost").map(Amount::read) {
             Some(Amount::Constant(cost)) => cost,

@@ -57,8 +57,10 @@ pub(super) async fn status(
     let unjudged: Vec<_> =
         file.iter().flat_map(|file| file.describe_for(&selection.context, is_unjudged)).collect();
 
+    let asks_of_all = caller.global || policy.is_some();
     let keys = &service.deployment.settings.keys;
-    let setting = Setting { keys, stored: &findings.rows, cost, has_file: file.is_some() };
+    let setting =
+        Setting { keys, stored: &findings.rows, cost, asks_of_all, has_file: file.is_some() };
     let questions = questions(&catalogue, &selection.context, scope, &setting);
     if file.is_none()
         && catalogue.named(policy).any(|policy| policy.option("own_overrides").is_some())
@@ -137,7 +139,11 @@ async fn judge(
         let is_asked =
             |row: &&mut Row| row.basis == Basis::Stored && question.keys.contains(&row.name.key);
         for row in findings.rows.iter_mut().filter(is_asked) {
-            row.basis = Basis::Idle("the limit does not apply");
+            row.basis = Basis::Idle(if verdict.usage.is_blocked() {
+                "the block decides"
+            } else {
+                "the limit does not apply"
+            });
         }
         for new in question.rows(&verdict, &service.deployment.settings.keys, now) {
             match findings.rows.iter_mut().find(|row| row.name.key == new.name.key) {

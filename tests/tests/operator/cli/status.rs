@@ -69,7 +69,10 @@ async fn a_computed_number_is_the_last_one_applied_and_takes_the_cost() {
         per_user = sliding(most, "1m", name = "tokens", cost = estimate)
     );
     charge(&tool.service(), &chat, &ada(), 1).await;
+    charge(&tool.service(), &policy!(name = "vendor", global = sliding(9, "1m")), &ada(), 1).await;
     tool.published("chat").await;
+    tool.published("vendor").await;
+    tool.run("status --global --cost 40").assert(1, &["of policy vendor is less than the cost"]);
     tool.run("status --user ada --cost 40").assert(0, &["60/100  no (by the number last applied)"]);
     tool.run("status --user ada --cost 41")
         .assert(1, &["tokens of policy chat has too little left"]);
