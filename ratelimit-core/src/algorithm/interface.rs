@@ -27,6 +27,9 @@ pub(crate) enum Detail {
     None,
     Member(Member),
     Calendar(Calendar),
+    /// The charge is a prefetched slice, which may be spent for this long.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Redis is prefetched"))]
+    Slice(Micros),
 }
 
 impl Charge {

@@ -2,15 +2,19 @@
 --
 -- The newest record is kept unpacked, in `at` and `count`. `older` holds the bytes of the others,
 -- and `oldest_at` is the time of the very first.
+--
+-- A prefetched slice has its life as its detail. It is dated at its end, since it may be spent until then.
 local PARTS = 64
+local LONGEST_SLICE = 1e6
 
 -- The first microsecond of the present 64th of each window that has been met.
 local part_starts = {}
 
-local function part_start(window)
-  local start = floor(now / window) * window
-  part_starts[window] = start + ceil(floor((now - start) * PARTS / window) * window / PARTS)
-  return part_starts[window]
+local function part_start(window, time)
+  local start = floor(time / window) * window
+  start = start + ceil(floor((time - start) * PARTS / window) * window / PARTS)
+  if time == now then part_starts[window] = start end
+  return start
 end
 
 local sliding = {}
@@ -21,7 +25,7 @@ function sliding.load(value, window)
   local letter, generation, capacity, used, oldest_at, oldest_count = read(FIRST, value)
   local at, count, older, cutoff = oldest_at, oldest_count, '', now - window
   if first < last then at, count = read(RECORD, value, last) end
-  if at > latest and at <= horizon then
+  if at > latest + LONGEST_SLICE and at <= horizon then
     return sliding.load(moved_back(value, RECORD_SIZE, at - now), window)
   end
   if first < last then
@@ -57,17 +61,19 @@ function sliding.time_to_empty(counter)
   return counter.at + counter.window - now
 end
 
-function sliding.charge(counter, cost)
-  local at, older = counter.at, counter.older
-  if at < now then
+function sliding.charge(counter, cost, life)
+  local at, older, window, date = counter.at, counter.older, counter.window, now
+  if life ~= '' then date = now + read('<d', life) end
+  if at < date then
     -- Only overspend can fill the log of a small limit, and then it too must stay bounded.
     local may_merge = counter.capacity > PARTS or #older >= (PARTS - 1) * RECORD_SIZE
-    if not (may_merge and at >= (part_starts[counter.window] or part_start(counter.window))) then
+    local merges = may_merge and at >= (date == now and part_starts[window] or part_start(window, date))
+    if not merges and counter.count > 0 then
       counter.older, counter.count = older .. pack(RECORD, at, counter.count), 0
     elseif older == '' then
-      counter.oldest_at = now
+      counter.oldest_at = date
     end
-    counter.at = now
+    counter.at = date
   end
   counter.used, counter.count = counter.used + cost, counter.count + cost
 end

@@ -41,6 +41,7 @@ impl<'a> Charges<'a> {
             bytes.extend(receipt.map(double).as_flattened());
             match (item.charge.detail, ban) {
                 (Detail::Member(member), _) => detail.extend(member),
+                (Detail::Slice(life), _) => detail.extend(double(Some(life))),
                 (Detail::Calendar(calendar), _) => {
                     // A period to either side allows for Redis's clock, and the script looks one ahead.
                     let turns: [Micros; 5] = calendar.turns(time.saturating_sub(window));
