@@ -89,6 +89,7 @@ pub use ratelimit_macros::policy;
 /// [algorithms]: Limit
 /// [bans]: Limit::ban
 /// [calendar]: Limit
+/// [charges slices ahead]: PolicyBuilder::prefetch
 /// [context]: RateContext
 /// [direct checks]: Limiter
 /// [failure mode]: OnStoreFailure

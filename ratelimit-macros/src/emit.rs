@@ -258,12 +258,13 @@ impl<'a> Emitter<'a> {
         let shadow = options.shadow.as_ref().map(|_| quote!(.shadow()));
         let settled = options.settle.as_ref().map(|_| quote!(.settled()));
         let computed = is_computed(options.cost.as_ref()).then(|| quote!(.computed_cost()));
+        let prefetch = options.prefetch.as_ref().map(|_| quote!(.prefetch()));
         let internal = options.internal.as_ref().map(|_| quote!(.internal()));
         let permit = options.permit.as_ref().map(|_| quote!(.settled().direct()));
         quote! {
             #base #(.cost(#cost))* #(.count(#private::Count::#count))* #(.wait_millis(#wait))*
                 #(.on_store_failure(#private::OnStoreFailure::#failure))* #shadow #settled
-                #internal #permit #computed
+                #internal #permit #computed #prefetch
         }
     }
 

@@ -91,6 +91,11 @@ impl Kind {
         matches!(self.counts(), Counts::Cost | Counts::CostWithBurst | Counts::CostInPeriod)
     }
 
+    /// Returns whether it keeps its bound when a slice is charged first and spent later.
+    pub(crate) const fn can_prefetch(self) -> bool {
+        matches!(self.counts(), Counts::Cost | Counts::CostInPeriod)
+    }
+
     pub(crate) const fn has_burst(self) -> bool {
         matches!(self.counts(), Counts::CostWithBurst)
     }

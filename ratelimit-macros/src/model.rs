@@ -33,6 +33,7 @@ pub(crate) struct Options {
     pub(crate) wait: Option<Keyed<u64>>,
     pub(crate) shadow: Option<Keyed<()>>,
     pub(crate) internal: Option<Keyed<()>>,
+    pub(crate) prefetch: Option<Keyed<()>>,
     /// The variable that the body has the permit in.
     pub(crate) permit: Option<Keyed<Ident>>,
     pub(crate) on_refusal: Option<Keyed<Expr>>,

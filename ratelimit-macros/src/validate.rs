@@ -84,6 +84,7 @@ fn borrowed_policy(options: &Options) -> Result<()> {
         options.limits.first().map(|limit| &limit.key),
         key(options.name.as_ref()),
         key(options.partition_by.as_ref()),
+        key(options.prefetch.as_ref()),
     ];
     match misplaced.into_iter().flatten().next() {
         Some(key) => {
@@ -131,6 +132,13 @@ fn limits(options: &Options) -> Result<()> {
     }
     for (index, limit) in options.limits.iter().enumerate() {
         unique_id(limit, &options.limits[..index])?;
+        if options.prefetch.is_some() && !limit.kind.can_prefetch() {
+            let message = format!(
+                "`prefetch` covers `sliding`, `fixed` and `calendar`, and not `{}`: remove `prefetch`, or move this limit to another policy",
+                limit.kind.name(),
+            );
+            return fail(&limit.key, &message);
+        }
         if limit.kind == Kind::Calendar {
             calendar(limit)?;
         }

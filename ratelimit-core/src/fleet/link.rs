@@ -72,7 +72,7 @@ impl Link {
     pub(crate) fn start(self: &Arc<Self>) {
         self.started.call_once(|| match background::runtime() {
             Ok(runtime) => {
-                drop(runtime.spawn(keep_in_touch(Arc::downgrade(self), Arc::clone(&self.has_news))))
+                runtime.spawn(keep_in_touch(Arc::downgrade(self), Arc::clone(&self.has_news)));
             }
             Err(_) => drop(self.has_tried.send_replace(true)),
         });

@@ -45,6 +45,7 @@ impl Published {
             ("wait", (options.wait > 0).then(|| time::spell(options.wait))),
             ("shadow", flag(options.shadow)),
             ("internal", flag(options.internal)),
+            ("prefetch", flag(options.prefetch)),
             ("on_store_failure", options.on_store_failure.map(|mode| word(&mode))),
             ("partition_by", definition.partition.as_ref().map(|field| field.name().into())),
         ];

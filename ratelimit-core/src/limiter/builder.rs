@@ -19,7 +19,7 @@ use crate::store::redis::client::credentials::CredentialSource;
 #[cfg(feature = "redis")]
 use crate::store::redis::{Credentials, RedisSettings, RedisStore, Topology};
 #[cfg(feature = "redis")]
-use crate::store::{LocalFallback, RememberedDenials};
+use crate::store::{LocalFallback, Prefetch, RememberedDenials};
 use crate::store::{MemoryStore, Store};
 use crate::telemetry::Monitor;
 use crate::{ConfigError, ManualClock, OnStoreFailure};
@@ -190,7 +190,7 @@ impl LimiterBuilder {
         Limiter::of(builder.engine(store, monitor))
     }
 
-    /// Its store is Redis inside the local fallback, inside the remembered denials.
+    /// Its store is Redis inside the local fallback, inside the remembered denials, inside prefetch.
     #[cfg(feature = "redis")]
     pub(super) fn redis_engine(&self) -> Result<Engine, ConfigError> {
         let monitor = Monitor::new(self.clock.clone(), true);
@@ -198,7 +198,8 @@ impl LimiterBuilder {
         let cap = self.max_counters.unwrap_or(MAX_COUNTERS_BEHIND_REDIS);
         let local = MemoryStore::new(self.clock.clone(), cap, monitor.report());
         let fallback = LocalFallback::new(redis.clone(), Arc::clone(&local));
-        let store = RememberedDenials::new(fallback, local, self.clock.clone());
+        let denials = RememberedDenials::new(fallback, local, self.clock.clone());
+        let store = Prefetch::new(denials, self.clock.clone());
         let engine = self.engine(Arc::new(store), monitor);
         let fleet = Link::new(
             redis,

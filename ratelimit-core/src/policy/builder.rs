@@ -83,6 +83,13 @@ impl PolicyBuilder {
         Self { options: self.options.internal(), ..self }
     }
 
+    /// Lets a process charge a slice of a busy counter ahead, and spend it without asking Redis.
+    ///
+    /// The limits stay exact. They must all be sliding, fixed or calendars.
+    pub fn prefetch(self) -> Self {
+        Self { options: self.options.prefetch(), ..self }
+    }
+
     /// Overrides the limiter's setting for this policy.
     pub fn on_store_failure(self, mode: OnStoreFailure) -> Self {
         Self { options: self.options.on_store_failure(mode), ..self }
@@ -98,7 +105,7 @@ impl PolicyBuilder {
     /// # Errors
     ///
     /// If a name, window, number, zone or step is invalid, there are no limits or more than 16, two limits
-    /// have one id, or a limit does not name the field of `partition_by`.
+    /// have one id, or a limit does not name the field of `partition_by` or cannot be prefetched.
     pub fn build(self) -> Result<Policy, ConfigError> {
         let definitions = self
             .definitions()
@@ -135,6 +142,12 @@ impl PolicyBuilder {
             {
                 return Err(format!(
                     "it is partitioned by {partition:?}, so `{}` must name that field",
+                    definition.id
+                ));
+            }
+            if self.options.prefetch && !definition.kind.can_prefetch() {
+                return Err(format!(
+                    "`{}` cannot be prefetched: remove `prefetch`, or move that limit to another policy",
                     definition.id
                 ));
             }

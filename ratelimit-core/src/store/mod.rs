@@ -1,7 +1,7 @@
 //! Where counters are kept.
 //!
-//! `interface.rs` says what every store does. Memory and Redis are stores, and the local fallback
-//! and the remembered denials are stores around another one.
+//! `interface.rs` says what every store does. Memory and Redis are stores, and the local fallback,
+//! the remembered denials and prefetch are stores around another one.
 
 mod adjustment;
 #[cfg(feature = "redis")]
@@ -16,6 +16,8 @@ mod interface;
 mod memory;
 mod plan;
 #[cfg(feature = "redis")]
+mod prefetch;
+#[cfg(feature = "redis")]
 pub(crate) mod redis;
 
 pub(crate) use self::adjustment::{Adjustment, Change, LateReceipts};
@@ -25,4 +27,4 @@ pub(crate) use self::interface::{Answer, BoxFuture, Confirmation, Outcome, Store
 pub(crate) use self::memory::MemoryStore;
 pub(crate) use self::plan::{Item, Key, Plan, Receipts};
 #[cfg(feature = "redis")]
-pub(crate) use self::{denials::RememberedDenials, fallback::LocalFallback};
+pub(crate) use self::{denials::RememberedDenials, fallback::LocalFallback, prefetch::Prefetch};

@@ -9,7 +9,7 @@ use syn::{Error, Expr, Ident, LitStr, Result, Token, parenthesized, token};
 use crate::grammar;
 use crate::model::{Field, Keyed, Options};
 
-const OPTIONS: [&str; 22] = [
+const OPTIONS: [&str; 23] = [
     "window",
     "per_project",
     "per_namespace",
@@ -29,6 +29,7 @@ const OPTIONS: [&str; 22] = [
     "wait",
     "shadow",
     "internal",
+    "prefetch",
     "on_store_failure",
     "partition_by",
     "crate",
@@ -76,10 +77,11 @@ impl Options {
             }
             "permit" => return set(&mut self.permit, &key, variable(value("permit")?)?),
             "on_refusal" => return set(&mut self.on_refusal, &key, value("|error| ..")?.parse()?),
-            "shadow" | "internal" if input.peek(Token![=]) => {
+            "shadow" | "internal" | "prefetch" if input.peek(Token![=]) => {
                 let message = format!("`{key}` takes no value: write it alone, or leave it out");
                 return Err(input.error(message));
             }
+            "prefetch" => return set(&mut self.prefetch, &key, ()),
             "internal" => return set(&mut self.internal, &key, ()),
             "shadow" => return set(&mut self.shadow, &key, ()),
             "global" => Vec::new(),

@@ -82,6 +82,10 @@ fn each_mistake_in_a_policy_is_named_with_its_remedy() {
             "is not a valid step: use whole milliseconds from 1ms to 366d",
         ),
         (named().per(["ip"], Limit::ban([HOUR]).cost(2)), "counts nothing: remove its cost"),
+        (
+            named().global(Limit::bucket(1, HOUR)).prefetch(),
+            "cannot be prefetched: remove `prefetch`, or move that limit to another policy",
+        ),
         (named().global(one()).cost(-1), "its cost is out of range: use 0 to 1000000000000"),
         (named().global(one()).wait(Duration::MAX), "its wait is out of range: use at most 366d"),
         (named().global(one()).partition_by("org"), "`global:sliding:1h` must name that field"),

@@ -7,9 +7,8 @@ use futures_util::future::join_all;
 use ratelimit_core::{Error, Limiter, OnStoreFailure, Permit, Policy, RateContext, policy};
 use ratelimit_tests::{Logs, Proxy, Redis, eventually};
 
-use crate::{DEADLINE, THREE, admitted, remaining, strict, until_healthy, user};
+use crate::{ANYONE, DEADLINE, THREE, admitted, remaining, strict, until_healthy, user};
 
-const ANYONE: &RateContext = &RateContext::new();
 static PLENTY: Policy = policy!(name = "backlog", window = "1h", global = 1_000_000);
 
 async fn used(limiter: &Limiter, policy: &Policy) -> u64 {

@@ -3,17 +3,12 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ratelimit_core::{Limiter, ManualClock, Policy, RateContext, policy};
+use ratelimit_core::{ManualClock, Policy, RateContext, policy};
 use ratelimit_tests::{Logs, Proxy, Redis, eventually};
 
-use crate::{admitted, problem, remaining, strict, until_healthy};
+use crate::{ANYONE, admitted, on_clock, problem, remaining, until_healthy};
 
-const ANYONE: &RateContext = &RateContext::new();
 static TWO: Policy = policy!(name = "two", global = concurrent(2));
-
-fn on_clock(url: &str, clock: &ManualClock) -> Limiter {
-    strict(url).clock(clock).client_time(true).build().unwrap()
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn ten_thousand_slots_are_kept_by_one_renewal_for_each_counter() {

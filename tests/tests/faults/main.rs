@@ -10,6 +10,7 @@ mod format;
 mod leases;
 mod managed;
 mod outages;
+mod prefetch;
 mod quotas;
 mod sentinel;
 mod settlements;
@@ -19,11 +20,15 @@ mod urls;
 
 use std::time::Duration;
 
-use ratelimit_core::{Limiter, LimiterBuilder, OnStoreFailure, Policy, RateContext, policy};
+use ratelimit_core::{
+    Limiter, LimiterBuilder, ManualClock, OnStoreFailure, Policy, RateContext, policy,
+};
 use ratelimit_tests::{GENEROUS, eventually};
 
 /// The default deadline.
 const DEADLINE: Duration = Duration::from_millis(250);
+const SECOND: Duration = Duration::from_secs(1);
+const ANYONE: &RateContext = &RateContext::new();
 
 static THREE: Policy = policy!(name = "three", window = "1h", per_user = 3);
 
@@ -34,6 +39,10 @@ fn user(name: &str) -> RateContext {
 /// A limiter that is patient with a slow machine, and cannot pass a test by falling back on memory.
 fn strict(url: &str) -> LimiterBuilder {
     Limiter::builder().redis(url).timeout(GENEROUS).on_store_failure(OnStoreFailure::Deny)
+}
+
+fn on_clock(url: &str, clock: &ManualClock) -> Limiter {
+    strict(url).clock(clock).client_time(true).build().unwrap()
 }
 
 /// How many of `calls` are admitted. Redis must decide each one.

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use ratelimit_core::{Limiter, ManualClock, Policy, RateContext, policy};
+use ratelimit_core::{Limiter, ManualClock, Policy, policy};
 use ratelimit_tests::{Logs, Proxy, Redis, eventually};
 
-use crate::{DEADLINE, remaining, strict, until_healthy};
+use crate::{ANYONE, DEADLINE, on_clock, remaining, strict, until_healthy};
 
-const ANYONE: &RateContext = &RateContext::new();
 static TOKENS: Policy = policy!(
     name = "tokens",
     global = sliding(10_000, "1h"),
@@ -17,10 +16,6 @@ static TOKENS: Policy = policy!(
     global = concurrent(1),
     cost = 1_000,
 );
-
-fn on_clock(url: &str, clock: &ManualClock) -> Limiter {
-    strict(url).clock(clock).client_time(true).build().unwrap()
-}
 
 #[tokio::test]
 async fn one_made_while_redis_is_frozen_is_applied_once_it_thaws() {

@@ -1,21 +1,13 @@
 //! Several processes, each with its own limiter, on one Redis.
 
-use std::time::Duration;
-
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use ratelimit_core::{Limiter, ManualClock, Policy, RateContext, policy};
+use ratelimit_core::{ManualClock, Policy, RateContext, policy};
 use ratelimit_tests::{Proxy, Redis, eventually};
 
-use crate::{THREE, admitted, remaining, strict, until_healthy, user};
+use crate::{ANYONE, SECOND, THREE, admitted, on_clock, remaining, strict, until_healthy, user};
 
-const SECOND: Duration = Duration::from_secs(1);
-const ANYONE: &RateContext = &RateContext::new();
 static ONE_SLOT: Policy = policy!(name = "slot", global = concurrent(1));
-
-fn on_clock(url: &str, clock: &ManualClock) -> Limiter {
-    strict(url).clock(clock).client_time(true).build().unwrap()
-}
 
 #[tokio::test]
 async fn clocks_that_differ_do_not_matter() {

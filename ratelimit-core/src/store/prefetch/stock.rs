@@ -1,0 +1,171 @@
+//! What this process holds of one counter, and how much more it should ask for.
+
+use crate::algorithm::{Balance, Charge};
+use crate::clock::Clock;
+use crate::grammar::Kind;
+use crate::store::plan::{Plan, Receipts};
+use crate::time::{Micros, SECOND};
+
+/// A slice lasts for this part of the window, so that dating it at its end costs little.
+const PARTS_OF_WINDOW: u64 = 64;
+/// `sliding.lua` takes a later date for a clock that has stepped back.
+const LONGEST_LIFE: Micros = SECOND;
+/// A counter is busy once it has had this many calls within two lives.
+const BUSY_CALLS: u64 = 16;
+/// A slice is at most the room divided by this, so that many processes cannot hold it all.
+const SHARES_OF_ROOM: u64 = 16;
+/// Nothing is prefetched from the last of this many parts of a limit.
+const PARTS_OF_LIMIT: u64 = 10;
+/// A slice for fewer calls saves nothing, since it takes a round trip to get and one to give back.
+const FEWEST_CALLS: u64 = 4;
+
+/// A time by both clocks. One stops in a suspend and the other can step, so a slice must satisfy both.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub(super) steady: Micros,
+    wall: Micros,
+}
+
+impl Moment {
+    pub(super) fn now(clock: &Clock) -> Self {
+        Self { steady: clock.now(), wall: clock.wall() }
+    }
+
+    fn is_within(self, span: Micros, start: Self) -> bool {
+        self.steady < start.steady + span && self.wall < start.wall + span
+    }
+}
+
+/// Returns how long a slice of this charge's counter may be spent for.
+pub(super) fn life(charge: &Charge) -> Micros {
+    LONGEST_LIFE.min(charge.window / PARTS_OF_WINDOW)
+}
+
+pub(super) struct Slice {
+    /// The check that charged it, which has one item.
+    pub(super) plan: Box<Plan<'static>>,
+    pub(super) left: u64,
+    asked_at: Moment,
+    life: Micros,
+}
+
+impl Slice {
+    pub(super) fn new(plan: Box<Plan<'static>>, asked_at: Moment) -> Self {
+        let (charge, balance) = (&plan.items[0].charge, plan.items[0].balance);
+        // What is used of any other kind comes back when its period ends.
+        let period = if charge.kind == Kind::Sliding { Micros::MAX } else { balance.refill };
+        Self { left: charge.cost, asked_at, life: life(charge).min(period), plan }
+    }
+
+    pub(super) fn ends_at(&self) -> Micros {
+        self.asked_at.steady + self.life
+    }
+
+    fn covers(&self, cost: u64, now: Moment) -> bool {
+        self.left >= cost && now.is_within(self.life, self.asked_at)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Stock {
+    /// The oldest comes first, and is spent first.
+    slices: Vec<Slice>,
+    /// The demand during the life that began at `since`, and during the one before.
+    demand: [Demand; 2],
+    since: Micros,
+    /// The store's latest answer, and when it came.
+    balance: Balance,
+    balance_at: Micros,
+    /// When it may next ask for a slice. That is never while it is asking for one.
+    ask_after: Micros,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Demand {
+    calls: u64,
+    /// The cost of the calls whose counters were all busy, since only those can be served from slices.
+    cost: u64,
+}
+
+impl Stock {
+    pub(super) fn covers(&self, charge: &Charge, now: Moment) -> bool {
+        self.slices.iter().any(|slice| slice.covers(charge.cost, now))
+    }
+
+    /// Takes a charge out of a slice that [covers](Self::covers) it.
+    pub(super) fn spend(&mut self, charge: &Charge, now: Moment) -> (Balance, Receipts) {
+        let slice = self.slices.iter_mut().find(|slice| slice.covers(charge.cost, now));
+        let receipts = slice.map(|slice| {
+            slice.left -= charge.cost;
+            slice.plan.receipts(0)
+        });
+        let unspent = self.slices.iter().map(|slice| slice.left).sum();
+        let balance = Balance {
+            used: self.balance.used.saturating_sub(unspent),
+            wait: 0,
+            refill: self.balance.refill.saturating_sub(now.steady.saturating_sub(self.balance_at)),
+        };
+        (balance, receipts.unwrap_or_default())
+    }
+
+    pub(super) fn note_balance(&mut self, balance: Balance, now: Moment) {
+        (self.balance, self.balance_at) = (balance, now.steady);
+    }
+
+    /// Counts a call, and returns whether the counter is busy.
+    pub(super) fn note_call(&mut self, charge: &Charge, now: Moment) -> bool {
+        let (age, life) = (now.steady.saturating_sub(self.since), life(charge));
+        if age >= life {
+            let last = if age < 2 * life { self.demand[0] } else { Demand::default() };
+            (self.demand, self.since) = ([Demand::default(), last], now.steady);
+        }
+        self.demand[0].calls += 1;
+        self.demand[0].calls + self.demand[1].calls >= BUSY_CALLS
+    }
+
+    /// Counts the cost of a call that slices could serve. Returns how much to hold, unless the counter is too full.
+    pub(super) fn note_cost(&mut self, charge: &Charge) -> Option<u64> {
+        self.demand[0].cost = self.demand[0].cost.saturating_add(charge.cost);
+        let room = charge.capacity.saturating_sub(self.balance.used);
+        let size = self.demand[0].cost.max(self.demand[1].cost).min(room / SHARES_OF_ROOM);
+        (room >= charge.capacity / PARTS_OF_LIMIT && size >= FEWEST_CALLS * charge.cost.max(1))
+            .then_some(size)
+    }
+
+    /// Returns whether to ask for a slice of this size now, because those in hand are half spent or half over.
+    pub(super) fn starts_to_ask(&mut self, size: u64, charge: &Charge, now: Moment) -> bool {
+        let is_fresh = |slice: &&Slice| {
+            slice.covers(0, now) && now.is_within(life(charge) / 2, slice.asked_at)
+        };
+        let lasting: u64 = self.slices.iter().filter(is_fresh).map(|slice| slice.left).sum();
+        let is_due = now.steady >= self.ask_after && lasting <= size / 2;
+        if is_due {
+            self.ask_after = Micros::MAX;
+        }
+        is_due
+    }
+
+    /// Takes the slice that it asked for. After none, or one that came too late, it asks no more for a while.
+    pub(super) fn receive(&mut self, slice: Option<Slice>, now: Moment) {
+        let is_useful = slice
+            .as_ref()
+            .is_some_and(|slice| now.is_within(life(&slice.plan.items[0].charge), slice.asked_at));
+        self.ask_after = if is_useful { 0 } else { now.steady + LONGEST_LIFE };
+        if let Some(slice) = slice {
+            self.note_balance(slice.plan.items[0].balance, now);
+            self.slices.push(slice);
+        }
+    }
+
+    /// Removes the slices that end by `time`.
+    pub(super) fn take_ended(&mut self, time: Micros) -> Vec<Slice> {
+        let ended: Vec<_> = self.slices.extract_if(.., |slice| slice.ends_at() <= time).collect();
+        self.balance.used =
+            self.balance.used.saturating_sub(ended.iter().map(|slice| slice.left).sum());
+        ended
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.slices.is_empty() && self.ask_after < Micros::MAX
+    }
+}
