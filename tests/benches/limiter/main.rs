@@ -5,13 +5,15 @@
 #![expect(clippy::cast_precision_loss, reason = "counts here are far below 2^53")]
 
 mod build;
-mod forge;
+mod http;
 mod load;
 mod memory;
 mod overrides;
+mod peer;
 mod redis;
 mod replay;
 mod report;
+mod rig;
 mod workload;
 
 use crate::report::Report;
@@ -25,7 +27,9 @@ const PARTS: &[Part] = &[
     ("allocations", memory::allocations),
     ("overrides", overrides::calls),
     ("overrides", overrides::file),
-    ("redis", redis::throughput),
+    ("many-callers", redis::many_callers),
+    ("few-callers", redis::few_callers),
+    ("busy-tenant", redis::busy_tenant),
     ("flood", redis::flood),
     ("latency", redis::latency),
     ("distance", load::distance),
@@ -36,7 +40,8 @@ const PARTS: &[Part] = &[
     ("size", redis::size),
     ("growth", memory::growth),
     ("growth", redis::growth),
-    ("forge", forge::requests),
+    ("route", http::route),
+    ("forge", http::forge),
     ("replay", replay::lines),
     ("build", build::time),
 ];

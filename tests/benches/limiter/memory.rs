@@ -7,6 +7,7 @@ use std::time::Duration;
 use governor::{DefaultKeyedRateLimiter, Quota};
 use ratelimit_core::{Limiter, ManualClock};
 
+use crate::peer::Peer;
 use crate::report::Report;
 use crate::workload::{Caller, PLENTY, callers, export, race, runtime, time_each, with_uuids};
 
@@ -85,8 +86,11 @@ pub(crate) fn mixed(report: &mut Report) {
         check_all(&governors, &filling);
         time_each(CALLS, || check_all(&governors, &order))
     };
-    let [ours, theirs] = race([&mut ours, &mut theirs]);
-    report.contest("Memory, 100,000 UUIDs, mixed limits", ours, "three governors", theirs);
+    let mut limitador = Peer::limitador(&[&100_000, &(CALLS / 5)]);
+    let [ours, theirs, by_limitador] = race([&mut ours, &mut theirs, &mut || limitador.round()]);
+    let work = "Memory, 100,000 UUIDs, mixed limits";
+    report.contest(work, ours, "three governors", theirs);
+    limitador.contest(report, work, ours, by_limitador);
 }
 
 pub(crate) fn disabled(_: &mut Report) {
@@ -108,17 +112,23 @@ pub(crate) fn disabled(_: &mut Report) {
 }
 
 pub(crate) fn allocations(_: &mut Report) {
-    let (limiter, callers, runtime) = (Limiter::memory(), callers(100, 0), runtime());
-    export_all(&limiter, &callers);
-    let counted = allocation_counter::measure(|| {
+    let (limiter, callers, runtime) = (Limiter::memory(), with_uuids(&callers(100, 0)), runtime());
+    let search_all = || {
         runtime.block_on(limiter.scope(async {
             for caller in callers.iter().cycle().take(CALLS) {
-                assert!(caller.export(PLENTY, 1).await);
+                assert!(caller.search().await);
             }
         }));
-    });
+    };
+    search_all();
+    let counted = allocation_counter::measure(search_all);
     let result = format!("{} allocations", counted.count_total);
-    Report::row("Memory, a million allowed calls on existing counters", &result, "", "");
+    Report::row(
+        "Memory, a million allowed calls with UUIDs, on existing counters",
+        &result,
+        "",
+        "",
+    );
 }
 
 pub(crate) fn size(_: &mut Report) {

@@ -14,16 +14,23 @@ pub(crate) struct Caller(pub(crate) [String; 3]);
 impl Caller {
     #[inline]
     pub(crate) async fn export(&self, limit: u32, cost: u32) -> bool {
-        let [user, project, namespace] = &self.0;
-        let context = RateContext::new().user(user).project(project).namespace(namespace);
-        context.scope(export(limit, cost)).await.is_ok()
+        self.context().scope(export(limit, cost)).await.is_ok()
     }
 
     #[inline]
     pub(crate) async fn search(&self) -> bool {
+        self.context().scope(search()).await.is_ok()
+    }
+
+    #[inline]
+    pub(crate) async fn ingest(&self) -> bool {
+        self.context().scope(ingest()).await.is_ok()
+    }
+
+    #[inline]
+    fn context(&self) -> RateContext {
         let [user, project, namespace] = &self.0;
-        let context = RateContext::new().user(user).project(project).namespace(namespace);
-        context.scope(search()).await.is_ok()
+        RateContext::new().user(user).project(project).namespace(namespace)
     }
 }
 
@@ -39,6 +46,11 @@ pub(crate) async fn export(limit: u32, cost: u32) -> Result<(), Error> {
     per_namespace = fixed(PLENTY, "1d"),
 )]
 async fn search() -> Result<(), Error> {
+    Ok(())
+}
+
+#[rate_limited(name = "ingest", window = "5m", per_project = PLENTY, per_client_id = PLENTY, per_namespace = PLENTY, prefetch)]
+async fn ingest() -> Result<(), Error> {
     Ok(())
 }
 
