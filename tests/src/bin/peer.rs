@@ -66,7 +66,7 @@ impl Peer {
                 Value::Null
             }
             "advance" => {
-                self.clock.advance(Duration::from_secs(number(&request["seconds"])));
+                self.clock.advance(Duration::from_millis(number(&request["millis"])));
                 Value::Null
             }
             other => panic!("{other:?} is not a request"),

@@ -1,5 +1,8 @@
 //! Slices that are charged ahead, and spent without Redis.
 
+mod giving_back;
+mod options;
+
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::future::join_all;
@@ -15,6 +18,9 @@ static BUSY: Policy = policy!(
     global = calendar(1_000_000, "month"),
     prefetch,
 );
+
+static ROOMY: Policy =
+    policy!(name = "roomy", global = sliding(1_000_000, "1h", name = "all"), prefetch);
 
 /// Calls until the process holds slices, and returns how many calls that took.
 async fn warm_up(limiter: &Limiter, policy: &Policy, context: &RateContext) -> u64 {
@@ -59,11 +65,8 @@ async fn a_flush_gives_the_slices_back_and_a_reset_forgets_them() {
     let (redis, clock, ada) = (Redis::start(), ManualClock::new(), &user("ada"));
     let limiter = on_clock(&redis.url(), &clock);
     let exact = [1_000_000 - warm_up(&limiter, &BUSY, ada).await; 3];
-    eventually("the slices are back", async || {
-        limiter.flush().await.unwrap();
-        remaining(&limiter, &BUSY, ada).await == exact
-    })
-    .await;
+    limiter.flush().await.unwrap();
+    assert_eq!(remaining(&limiter, &BUSY, ada).await, exact);
 
     warm_up(&limiter, &BUSY, ada).await;
     limiter.reset(&BUSY, ada).await.unwrap();
@@ -85,6 +88,17 @@ async fn a_rare_caller_a_small_limit_and_memory_are_never_prefetched() {
     assert_eq!(remaining(&limiter, &small, ANYONE).await, [20]);
     admitted(&memory, &BUSY, &user("ada"), 500).await;
     assert_eq!(remaining(&memory, &BUSY, &user("ada")).await, [999_500; 3]);
+}
+
+#[tokio::test]
+async fn a_call_that_is_too_heavy_for_a_slice_makes_none_larger() {
+    let (redis, clock) = (Redis::start(), ManualClock::new());
+    let limiter = on_clock(&redis.url(), &clock);
+    let light = warm_up(&limiter, &ROOMY, ANYONE).await + 300;
+    limiter.check(&ROOMY.with_cost(100_000), ANYONE).await.unwrap();
+    assert_eq!(admitted(&limiter, &ROOMY, ANYONE, 300).await, 300);
+    let held = 900_000 - light - remaining(&limiter, &ROOMY, ANYONE).await[0];
+    assert!(held <= 2 * light, "{held} are held after {light} light calls");
 }
 
 #[tokio::test]
@@ -131,7 +145,7 @@ async fn a_sliding_slice_counts_for_a_window_from_its_end() {
     let killed = on_clock(&redis.url(), &stopped);
     let spent = warm_up(&killed, &policy, ANYONE).await;
     let survivor = on_clock(&redis.url(), &clock);
-    clock.advance(121 * SECOND - Duration::from_micros(1));
+    clock.advance(Duration::from_micros(120_999_999));
     assert!(remaining(&survivor, &policy, ANYONE).await[0] < 1_000_000 - spent);
     clock.advance(Duration::from_micros(1));
     assert_eq!(remaining(&survivor, &policy, ANYONE).await, [1_000_000]);

@@ -27,5 +27,6 @@ mod command_line;
 mod counters;
 mod deployment;
 mod peer;
+mod prefetch;
 mod quotas;
 mod values;

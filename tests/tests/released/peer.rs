@@ -62,7 +62,11 @@ impl Peer {
 
     /// Moves this peer's manual clock.
     pub(crate) fn advance(&mut self, seconds: u64) {
-        self.ask("advance", json!({ "seconds": seconds }));
+        self.advance_millis(1000 * seconds);
+    }
+
+    pub(crate) fn advance_millis(&mut self, millis: u64) {
+        self.ask("advance", json!({ "millis": millis }));
     }
 
     fn ask(&mut self, action: &str, mut request: Value) -> Value {

@@ -42,9 +42,11 @@ pub(crate) fn with_calls(mut text: String, calls: &[&Call]) -> String {
 }
 
 /// Returns the calls that Redis admitted to each counter, in the order of their decisions.
-fn admitted_by_counter(history: &History) -> BTreeMap<(Rule, usize), Vec<&Call>> {
+fn admitted_by_counter<'a>(
+    calls: impl IntoIterator<Item = &'a Call>,
+) -> BTreeMap<(Rule, usize), Vec<&'a Call>> {
     let mut counters = BTreeMap::<_, Vec<_>>::new();
-    for call in history.with(Outcome::Admitted) {
+    for call in calls.into_iter().filter(|call| call.outcome == Outcome::Admitted) {
         counters.entry((call.request.rule, call.request.user)).or_default().push(call);
     }
     for calls in counters.values_mut() {
@@ -54,10 +56,12 @@ fn admitted_by_counter(history: &History) -> BTreeMap<(Rule, usize), Vec<&Call>>
 }
 
 /// Redis charged a call somewhere between its start and its decision, so a span is held to the calls
-/// that lie wholly in it. Each counts for the least that it ever cost.
+/// that lie wholly in it. Each counts for the least that it ever cost. A call that was served from a
+/// slice must count just as if it had been charged then.
 fn windows(history: &History) -> Vec<String> {
     let mut violations = Vec::new();
-    for ((rule, _), calls) in admitted_by_counter(history) {
+    let workers = history.workers.iter().flat_map(|worker| &worker.calls);
+    for ((rule, _), calls) in admitted_by_counter(history.calls.iter().chain(workers)) {
         let starts: BTreeSet<_> =
             calls.iter().map(|call| (call.started.clock, call.started.wipes)).collect();
         violations.extend(starts.into_iter().find_map(|(from, wipes)| {
@@ -201,7 +205,7 @@ fn settlements(history: &History) -> Vec<String> {
 /// At each admission, the holders whose leases Redis cannot have lost must fit the limit.
 fn slots(history: &History) -> Vec<String> {
     let (troubles, mut violations) = (Trouble::all_of(history), Vec::new());
-    for ((rule, _), calls) in admitted_by_counter(history) {
+    for ((rule, _), calls) in admitted_by_counter(&history.calls) {
         let Rule::Concurrent { number } = rule else { continue };
         for now in calls.iter().map(|call| call.decided) {
             let holds = |call: &&Call| {

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use ratelimit_tests::{Redis, eventually};
+use ratelimit_tests::{Proxy, Redis, eventually};
 use tempfile::TempDir;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use crate::history::Fault;
 use crate::rules::{KEPT, Request};
+use crate::workers::Workers;
 use crate::workload;
 use crate::world::{LIMITERS, TIMEOUT, World};
 
@@ -41,6 +42,8 @@ pub(crate) fn schedule(seed: u64, rng: &mut Rng) -> Vec<Fault> {
         Fault::BlackHole(any(), length()),
         Fault::Freeze(length()),
         Fault::Restart { keeps_data: true },
+        Fault::Kill(any()),
+        Fault::Kill(any()),
     ];
     for limiter in 0..LIMITERS {
         faults.extend([
@@ -50,6 +53,7 @@ pub(crate) fn schedule(seed: u64, rng: &mut Rng) -> Vec<Fault> {
             Fault::CutRequest(any()),
             Fault::CutReply(any()),
             Fault::CutReply(limiter),
+            Fault::Pause(limiter, length()),
         ]);
     }
     if seed & 1 != 0 {
@@ -65,15 +69,21 @@ pub(crate) fn schedule(seed: u64, rng: &mut Rng) -> Vec<Fault> {
 }
 
 /// Causes the fault. Those of a relay go on after this returns, so they overlap the next ones.
-pub(crate) async fn cause(fault: Fault, world: &World, server: &mut Server) {
+pub(crate) async fn cause(fault: Fault, world: &World, workers: &mut Workers, server: &mut Server) {
     let relays = &world.relays;
+    let on_both = |at: usize, fault: &dyn Fn(&Proxy)| {
+        fault(&relays[at]);
+        fault(workers.relay(at));
+    };
     match fault {
-        Fault::Delay(limiter, round_trip) => relays[limiter].delay(round_trip),
-        Fault::Stall(limiter, length) => relays[limiter].stall(length),
-        Fault::SlowReply(limiter, length) => relays[limiter].hold_next_reply(length),
-        Fault::BlackHole(limiter, length) => relays[limiter].black_hole(length),
-        Fault::CutRequest(limiter) => relays[limiter].cut_next_request(),
-        Fault::CutReply(limiter) => relays[limiter].cut_next_reply(),
+        Fault::Delay(at, round_trip) => on_both(at, &|relay| relay.delay(round_trip)),
+        Fault::Stall(at, length) => on_both(at, &|relay| relay.stall(length)),
+        Fault::SlowReply(at, length) => on_both(at, &|relay| relay.hold_next_reply(length)),
+        Fault::BlackHole(at, length) => on_both(at, &|relay| relay.black_hole(length)),
+        Fault::CutRequest(at) => on_both(at, &Proxy::cut_next_request),
+        Fault::CutReply(at) => on_both(at, &Proxy::cut_next_reply),
+        Fault::Pause(at, length) => workers.pause(at, length),
+        Fault::Kill(at) => workers.kill(at, &server.redis).await,
         Fault::Backlog(limiter, gap) => {
             until_answered(world, limiter).await;
             relays[limiter].pace(gap);
@@ -81,7 +91,7 @@ pub(crate) async fn cause(fault: Fault, world: &World, server: &mut Server) {
             relays[limiter].pace(Duration::ZERO);
         }
         Fault::LongOutage(limiter, leap) => {
-            relays[limiter].black_hole(LONGEST);
+            on_both(limiter, &|relay| relay.black_hole(LONGEST));
             sleep(LONGEST / 2).await;
             world.leap(leap);
         }

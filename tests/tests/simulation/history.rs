@@ -19,6 +19,8 @@ pub(crate) struct History {
     /// What Redis held at the end for each account, by its id.
     pub(crate) accounts: BTreeMap<usize, Reading>,
     pub(crate) kept: Kept,
+    /// Every process that prefetched, those that were killed included.
+    pub(crate) workers: Vec<WorkerReport>,
 }
 
 /// A point in a run.
@@ -64,7 +66,7 @@ pub(crate) enum Outcome {
     Extended,
 }
 
-/// Each `usize` is the limiter whose relay is at fault.
+/// Each `usize` is the limiter whose relay is at fault, and the worker beside it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Fault {
     Delay(usize, Duration),
@@ -81,6 +83,10 @@ pub(crate) enum Fault {
     Restart {
         keeps_data: bool,
     },
+    /// The worker stops for this long, with its clock and its traffic, and then goes on.
+    Pause(usize, Duration),
+    /// The worker stops for good, and a new one takes its place.
+    Kill(usize),
 }
 
 /// What one limiter and its relay said at the end.
@@ -90,6 +96,20 @@ pub(crate) struct Report {
     pub(crate) flushes: [Result<(), Error>; 2],
     pub(crate) health: Health,
     pub(crate) traffic: Traffic,
+}
+
+/// What one prefetching process did.
+#[derive(Debug)]
+pub(crate) struct WorkerReport {
+    /// They were made one after another. Many share an account, which is then a *shift's*.
+    pub(crate) calls: Vec<Call>,
+    /// How many of them were admitted with no wait for Redis.
+    pub(crate) served_at_once: usize,
+    pub(crate) was_killed: bool,
+    pub(crate) lost_settlements: u64,
+    pub(crate) traffic: Traffic,
+    /// What Redis held at the end for each of its accounts, by id.
+    pub(crate) accounts: BTreeMap<usize, u64>,
 }
 
 /// What is used of the counters that keep one call's account.

@@ -3,10 +3,12 @@
 mod checker;
 mod faults;
 mod history;
+mod prefetch;
 mod quotas;
 mod rules;
 mod run;
 mod trouble;
+mod workers;
 mod workload;
 mod world;
 
@@ -36,8 +38,9 @@ fn the_promises_hold_under_faults() {
             "  Redis answered in time for {:.0}% of it",
             100.0 * trouble::calm_share(&history)
         );
+        println!("  {}", prefetch::summary(&history));
         let mut is_sound = true;
-        for (promise, check) in checker::PROMISES.iter().chain(quotas::PROMISES) {
+        for (promise, check) in [checker::PROMISES, quotas::PROMISES, prefetch::PROMISES].concat() {
             let violations = check(&history);
             if !violations.is_empty() {
                 is_sound = false;

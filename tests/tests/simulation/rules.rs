@@ -8,6 +8,7 @@ use ratelimit_core::{Limit, Period, Policy, RateContext};
 const PLENTY: u64 = 1_000_000;
 const YEAR: Duration = Duration::from_hours(366 * 24);
 const WINDOW: Duration = Duration::from_secs(5);
+const LONGEST_LIFE: Duration = Duration::from_secs(1);
 const TEAMS: usize = 4;
 /// The time of day at which a calendar turns, which is early in a run.
 pub(crate) const TURN: Duration = Duration::from_secs(25);
@@ -50,6 +51,13 @@ pub(crate) const FLOOD: Rule = Rule::Sliding { number: 1200, window: Duration::f
 /// The rule of the slots that are held for a whole run.
 pub(crate) const KEPT: Rule = Rule::Concurrent { number: 1 };
 
+/// The rules of the workers, which all use one of them in a run. They ask for somewhat more than it allows.
+pub(crate) const PREFETCHED: [Rule; 3] = [
+    Rule::Sliding { number: 2000, window: Duration::from_secs(12) },
+    Rule::Fixed { number: 1000, window: Duration::from_secs(8) },
+    Rule::Daily { number: 2500 },
+];
+
 /// What one call asks for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
@@ -62,7 +70,7 @@ pub(crate) struct Request {
 }
 
 /// Counters that a single call is charged to, which show afterwards what Redis did with that call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Account {
     pub(crate) id: usize,
     /// How often Redis had lost its data when the call was made.
@@ -77,6 +85,22 @@ impl Account {
 }
 
 impl Rule {
+    /// Returns the policy of a worker. Its limits are the rule's and the account's.
+    pub(crate) fn prefetching(self) -> Policy {
+        let builder = Policy::builder("workers").per(["user"], self.limit().name(RULE));
+        builder.per(["account"], Limit::sliding(PLENTY, YEAR)).prefetch().build().unwrap()
+    }
+
+    /// Returns how long a slice of its limit may be spent for.
+    pub(crate) fn life(self) -> Duration {
+        match self {
+            Self::Sliding { window, .. } | Self::Fixed { window, .. } => {
+                LONGEST_LIFE.min(window / 64)
+            }
+            _ => LONGEST_LIFE,
+        }
+    }
+
     fn limit(self) -> Limit {
         match self {
             Self::Sliding { number, window } | Self::Banning { number, window, .. } => {

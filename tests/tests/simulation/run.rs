@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use crate::faults::{self, Server};
 use crate::history::{Call, History, Kept, Reading, Report};
 use crate::rules::{BAN, KEPT, Request};
+use crate::workers::Workers;
 use crate::workload;
 use crate::world::{LIMITERS, World};
 
@@ -40,15 +41,18 @@ pub(crate) async fn simulate(seed: u64) -> History {
         }
     }
 
+    let mut workers = Workers::start(&world, &server.redis, seed).await;
+
     let mut caused = Vec::new();
     for fault in faults::schedule(seed, &mut rng) {
         sleep(Duration::from_millis(rng.u64(20..220))).await;
         caused.push((world.now(), fault));
-        faults::cause(fault, &world, &mut server).await;
+        faults::cause(fault, &world, &mut workers, &mut server).await;
     }
     sleep(faults::LONGEST).await;
     world.relays.iter().for_each(ratelimit_tests::Proxy::heal);
     world.is_over.store(true, SeqCst);
+    let workers = workers.finish().await;
     callers.join_all().await;
     let taken: Vec<_> = rivals.join_all().await.into_iter().flatten().collect();
     for limiter in 0..LIMITERS {
@@ -76,6 +80,7 @@ pub(crate) async fn simulate(seed: u64) -> History {
         limiters,
         accounts,
         kept,
+        workers,
     }
 }
 

@@ -30,7 +30,7 @@ impl Trouble {
         history.limiters.iter().map(|report| Self::new(&report.traffic, history)).collect()
     }
 
-    fn new(traffic: &Traffic, history: &History) -> Self {
+    pub(crate) fn new(traffic: &Traffic, history: &History) -> Self {
         let (began, end) = (history.began, history.began + history.ended.real);
         let mut failures = traffic.pauses.clone();
         failures.retain(|pause| pause.end - pause.start >= SILENCE);

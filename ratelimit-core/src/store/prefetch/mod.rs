@@ -5,5 +5,6 @@
 
 mod stock;
 mod store;
+mod table;
 
 pub(crate) use self::store::Prefetch;

@@ -1,9 +1,11 @@
 //! What this process holds of one counter, and how much more it should ask for.
 
+use tokio::sync::watch;
+
 use crate::algorithm::{Balance, Charge};
 use crate::clock::Clock;
 use crate::grammar::Kind;
-use crate::store::plan::{Plan, Receipts};
+use crate::store::plan::Plan;
 use crate::time::{Micros, SECOND};
 
 /// A slice lasts for this part of the window, so that dating it at its end costs little.
@@ -66,6 +68,14 @@ impl Slice {
     }
 }
 
+/// A request for a slice. Whoever waits for the slice is told when this is dropped.
+pub(super) struct Ask {
+    pub(super) size: u64,
+    /// This is from before it is sent.
+    pub(super) at: Moment,
+    open: watch::Sender<()>,
+}
+
 #[derive(Default)]
 pub(super) struct Stock {
     /// The oldest comes first, and is spent first.
@@ -76,7 +86,9 @@ pub(super) struct Stock {
     /// The store's latest answer, and when it came.
     balance: Balance,
     balance_at: Micros,
-    /// When it may next ask for a slice. That is never while it is asking for one.
+    /// The size of the one slice that is on its way, and its ask.
+    awaited: Option<(u64, watch::Receiver<()>)>,
+    /// When it may next ask for a slice.
     ask_after: Micros,
 }
 
@@ -88,24 +100,34 @@ struct Demand {
 }
 
 impl Stock {
+    /// No slice is spent from a counter that is known to be overspent.
     pub(super) fn covers(&self, charge: &Charge, now: Moment) -> bool {
-        self.slices.iter().any(|slice| slice.covers(charge.cost, now))
+        self.balance.used <= charge.capacity
+            && self.slices.iter().any(|slice| slice.covers(charge.cost, now))
     }
 
-    /// Takes a charge out of a slice that [covers](Self::covers) it.
-    pub(super) fn spend(&mut self, charge: &Charge, now: Moment) -> (Balance, Receipts) {
-        let slice = self.slices.iter_mut().find(|slice| slice.covers(charge.cost, now));
-        let receipts = slice.map(|slice| {
-            slice.left -= charge.cost;
-            slice.plan.receipts(0)
-        });
-        let unspent = self.slices.iter().map(|slice| slice.left).sum();
-        let balance = Balance {
-            used: self.balance.used.saturating_sub(unspent),
+    /// Takes a charge out of the oldest slice that covers it, and returns that slice's check.
+    pub(super) fn spend(&mut self, charge: &Charge, now: Moment) -> Option<&Plan<'static>> {
+        let slice = self.slices.iter_mut().find(|slice| slice.covers(charge.cost, now))?;
+        slice.left -= charge.cost;
+        Some(&slice.plan)
+    }
+
+    /// Returns the counter as this process last saw it, without what its own slices have left.
+    pub(super) fn balance(&self, now: Moment) -> Balance {
+        Balance {
+            used: self.balance.used.saturating_sub(unspent(&self.slices)),
             wait: 0,
             refill: self.balance.refill.saturating_sub(now.steady.saturating_sub(self.balance_at)),
-        };
-        (balance, receipts.unwrap_or_default())
+        }
+    }
+
+    pub(super) fn held(&self) -> u64 {
+        unspent(&self.slices) + self.awaited.as_ref().map_or(0, |(size, _)| *size)
+    }
+
+    pub(super) fn note_overspend(&mut self, amount: u64) {
+        self.balance.used = self.balance.used.saturating_add(amount);
     }
 
     pub(super) fn note_balance(&mut self, balance: Balance, now: Moment) {
@@ -125,32 +147,48 @@ impl Stock {
 
     /// Counts the cost of a call that slices could serve. Returns how much to hold, unless the counter is too full.
     pub(super) fn note_cost(&mut self, charge: &Charge) -> Option<u64> {
-        self.demand[0].cost = self.demand[0].cost.saturating_add(charge.cost);
         let room = charge.capacity.saturating_sub(self.balance.used);
-        let size = self.demand[0].cost.max(self.demand[1].cost).min(room / SHARES_OF_ROOM);
-        (room >= charge.capacity / PARTS_OF_LIMIT && size >= FEWEST_CALLS * charge.cost.max(1))
-            .then_some(size)
+        let (least, most) = (FEWEST_CALLS * charge.cost.max(1), room / SHARES_OF_ROOM);
+        if least > most || room < charge.capacity / PARTS_OF_LIMIT {
+            return None;
+        }
+        self.demand[0].cost = self.demand[0].cost.saturating_add(charge.cost);
+        let size = self.demand[0].cost.max(self.demand[1].cost).min(most);
+        (size >= least).then_some(size)
     }
 
-    /// Returns whether to ask for a slice of this size now, because those in hand are half spent or half over.
-    pub(super) fn starts_to_ask(&mut self, size: u64, charge: &Charge, now: Moment) -> bool {
+    /// Starts to ask for a slice of this size, if those in hand are half spent or half over.
+    pub(super) fn ask(&mut self, size: u64, charge: &Charge, now: Moment) -> Option<Ask> {
         let is_fresh = |slice: &&Slice| {
             slice.covers(0, now) && now.is_within(life(charge) / 2, slice.asked_at)
         };
-        let lasting: u64 = self.slices.iter().filter(is_fresh).map(|slice| slice.left).sum();
-        let is_due = now.steady >= self.ask_after && lasting <= size / 2;
-        if is_due {
-            self.ask_after = Micros::MAX;
+        let lasting = unspent(self.slices.iter().filter(is_fresh));
+        if lasting > size / 2 || self.awaited.is_some() || now.steady < self.ask_after {
+            return None;
         }
-        is_due
+        let (open, closed) = watch::channel(());
+        self.awaited = Some((size, closed));
+        Some(Ask { size, at: now, open })
     }
 
-    /// Takes the slice that it asked for. After none, or one that came too late, it asks no more for a while.
+    /// Returns whether this is the stock that made the ask, which a reset may have replaced since.
+    pub(super) fn awaits(&self, ask: &Ask) -> bool {
+        self.awaited.as_ref().is_some_and(|(_, own)| own.same_channel(&ask.open.subscribe()))
+    }
+
+    /// Returns a future that ends when the slice that is now on its way has come, or will not.
+    pub(super) fn arrival(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let (_, mut closed) = self.awaited.clone()?;
+        Some(async move { drop(closed.changed().await) })
+    }
+
+    /// Takes the slice that it awaits. After none, or one that came too late, it asks no more for a while.
     pub(super) fn receive(&mut self, slice: Option<Slice>, now: Moment) {
         let is_useful = slice
             .as_ref()
             .is_some_and(|slice| now.is_within(life(&slice.plan.items[0].charge), slice.asked_at));
-        self.ask_after = if is_useful { 0 } else { now.steady + LONGEST_LIFE };
+        (self.awaited, self.ask_after) =
+            (None, if is_useful { 0 } else { now.steady + LONGEST_LIFE });
         if let Some(slice) = slice {
             self.note_balance(slice.plan.items[0].balance, now);
             self.slices.push(slice);
@@ -160,12 +198,15 @@ impl Stock {
     /// Removes the slices that end by `time`.
     pub(super) fn take_ended(&mut self, time: Micros) -> Vec<Slice> {
         let ended: Vec<_> = self.slices.extract_if(.., |slice| slice.ends_at() <= time).collect();
-        self.balance.used =
-            self.balance.used.saturating_sub(ended.iter().map(|slice| slice.left).sum());
+        self.balance.used = self.balance.used.saturating_sub(unspent(&ended));
         ended
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.slices.is_empty() && self.ask_after < Micros::MAX
+        self.slices.is_empty() && self.awaited.is_none()
     }
+}
+
+fn unspent<'a>(slices: impl IntoIterator<Item = &'a Slice>) -> u64 {
+    slices.into_iter().map(|slice| slice.left).sum()
 }

@@ -1,70 +1,74 @@
 //! Serves calls from slices, gets those from the inner store, and gives back what is left of them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ahash::RandomState;
-use hashbrown::HashMap;
-use parking_lot::{Mutex, MutexGuard};
-use smallvec::SmallVec;
+use parking_lot::Mutex;
 
-use super::stock::{Moment, Slice, Stock, life};
-use crate::algorithm::{Charge, Detail};
+use super::stock::{Ask, Moment, Slice, life};
+use super::table::{Id, Table, Wanted, id};
+use crate::algorithm::{Detail, Member};
 use crate::clock::Clock;
 use crate::grammar::Kind;
 use crate::policy::OnStoreFailure;
 use crate::store::adjustment::{Adjustment, Change};
+use crate::store::error::{Cause, StoreError};
 use crate::store::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
-use crate::store::plan::{Item, Key, Plan};
+use crate::store::plan::{Item, Plan};
 use crate::time::Micros;
 use crate::{Health, background};
 
 const TABLES: usize = 16;
-/// From this size on, a table that would have to grow first forgets the counters that hold no slice.
-const FEWEST_BEFORE_SWEEP: usize = 16_384;
+/// This is just over the inner store's, whose error says more.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(4_600);
+const NOT_FLUSHED: &str =
+    "Redis has not taken back every prefetched slice: flush again, or they stay charged";
 
-/// A slice is only for calls with the number that it was charged under.
-type Table = HashMap<(Key, u64), Stock, RandomState>;
-/// The position of an item in its plan, and the size of the slice to get for it.
-type Wanted = SmallVec<[(usize, u64); 4]>;
-
-pub(crate) struct Prefetch<S>(Arc<Shared<S>>);
+pub(crate) struct Prefetch<S: Store + 'static>(Arc<Shared<S>>);
 
 struct Shared<S> {
     inner: S,
     clock: Clock,
-    /// All the counters of a policy are in one table, so that one lock makes a call all or nothing.
     tables: [Mutex<Table>; TABLES],
     hasher: RandomState,
 }
 
-impl<S> Prefetch<S> {
+impl<S: Store> Prefetch<S> {
     pub(crate) fn new(inner: S, clock: Clock) -> Self {
-        Self(Arc::new(Shared {
-            inner,
-            clock,
-            tables: Default::default(),
-            hasher: RandomState::new(),
-        }))
+        let (tables, hasher) = Default::default();
+        Self(Arc::new(Shared { inner, clock, tables, hasher }))
     }
 }
 
-impl<S: Store + 'static> Store for Prefetch<S> {
+impl<S: Store> Store for Prefetch<S> {
     /// A call that lacks a slice of any counter goes to the inner store whole.
     fn check(&self, plan: &mut Plan<'_>) -> Answer {
         if !plan.options.prefetch {
             return self.0.inner.check(plan);
         }
-        if let Some(wanted) = self.0.spend(plan) {
-            self.0.fetch(plan, &wanted);
+        let mut table = self.0.table(plan).lock();
+        // The time is read under the lock, so a thread that waited for it spends nothing late.
+        if let Some(wanted) = table.spend(plan, Moment::now(&self.0.clock)) {
+            drop(table);
+            self.0.fetch(plan, wanted);
             return Answer::Now(Ok(()));
         }
-        let shared = Arc::clone(&self.0);
-        self.0.inner.check(plan).then(plan, move |plan, outcome| {
-            if outcome.is_ok() && plan.degraded.is_none() && plan.fits() {
-                shared.fetch(plan, &shared.observe(plan));
+        let held = table.held(&plan.items);
+        drop(table);
+        match self.0.pass_on(plan) {
+            answer if held.iter().all(|held| *held == 0) => answer,
+            Answer::Now(outcome) if !is_denied_for(&held, plan) => Answer::Now(outcome),
+            answer => {
+                let (shared, answer) = (Arc::clone(&self.0), answer.into_future(plan));
+                Answer::Later(Box::pin(async move {
+                    match answer.await {
+                        (plan, _) if is_denied_for(&held, &plan) => shared.try_again(plan).await,
+                        answer => answer,
+                    }
+                }))
             }
-            outcome
-        })
+        }
     }
 
     fn peek(&self, plan: &mut Plan<'_>) -> Answer {
@@ -73,6 +77,14 @@ impl<S: Store + 'static> Store for Prefetch<S> {
 
     /// A call that was served from a slice has that slice's receipts.
     fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
+        for Adjustment { at, amount, change } in adjustments {
+            if plan.options.prefetch
+                && let Change::Overspend(_) | Change::LocalOverspend = change
+                && let Some(stock) = self.0.table(plan).lock().stock(&id(&plan.items[*at]))
+            {
+                stock.note_overspend(*amount);
+            }
+        }
         self.0.inner.adjust(plan, adjustments)
     }
 
@@ -80,18 +92,27 @@ impl<S: Store + 'static> Store for Prefetch<S> {
         self.0.inner.ban(plan, length)
     }
 
+    /// The slices need not go back, since their charges are cleared too.
     fn reset(&self, plan: &mut Plan<'_>) -> Answer {
-        self.0.table(plan).retain(|(key, _), _| plan.items.iter().all(|item| item.key != *key));
+        // The lock is kept, so that no slice is asked for between the two.
+        let mut table = self.0.table(plan).lock();
+        table.remove(|key| plan.items.iter().any(|item| item.key == *key));
         self.0.inner.reset(plan)
     }
 
     fn flush(&self) -> BoxFuture<'_, Outcome> {
-        for table in &self.0.tables {
-            let slices: Vec<_> =
-                table.lock().values_mut().flat_map(|stock| stock.take_ended(Micros::MAX)).collect();
-            self.0.give_back(slices);
-        }
-        self.0.inner.flush()
+        let flush = async {
+            for table in &self.0.tables {
+                let ids = table.lock().ids_in_use();
+                self.0.recall(table, &ids).await;
+            }
+            self.0.inner.flush().await
+        };
+        Box::pin(async {
+            let Ok(runtime) = background::runtime() else { return flush.await };
+            let outcome = background::timeout(runtime, FLUSH_TIMEOUT, flush).await;
+            outcome.unwrap_or_else(|_| Err(StoreError::new(Cause::Timeout, NOT_FLUSHED)))
+        })
     }
 
     fn report_health<'a>(&'a self, health: &'a mut Health) -> BoxFuture<'a, ()> {
@@ -99,102 +120,102 @@ impl<S: Store + 'static> Store for Prefetch<S> {
     }
 }
 
+impl<S: Store> Drop for Prefetch<S> {
+    fn drop(&mut self) {
+        for table in &self.0.tables {
+            let slices = table.lock().remove(|_| true);
+            self.0.give_back(slices);
+        }
+    }
+}
+
+/// Returns whether the call was denied, and would have fitted without what is `held` of each counter.
+fn is_denied_for(held: &[u64], plan: &Plan<'_>) -> bool {
+    let would_fit = |(item, held): (&Item, &u64)| {
+        item.fits() || item.balance.used + item.charge.cost <= item.charge.capacity + held
+    };
+    !plan.fits() && plan.items.iter().zip(held).all(would_fit)
+}
+
 impl<S: Store + 'static> Shared<S> {
-    /// Admits the call if slices cover all its items, and then returns the slices to renew.
-    fn spend(&self, plan: &mut Plan<'_>) -> Option<Wanted> {
-        let (mut table, mut wanted) = (self.table(plan), Wanted::new());
-        // The time is read under the lock, so a thread that waited for it spends nothing late.
-        let now = Moment::now(&self.clock);
-        let is_covered =
-            |item: &Item| table.get(&id(item)).is_some_and(|stock| stock.covers(&item.charge, now));
-        if !plan.items.iter().all(is_covered) {
-            return None;
-        }
-        for at in 0..plan.items.len() {
-            let Item { charge, .. } = &plan.items[at];
-            let stock = table.get_mut(&id(&plan.items[at]))?;
-            let (balance, receipts) = stock.spend(charge, now);
-            let size = stock.note_call(charge, now).then(|| stock.note_cost(charge)).flatten();
-            wanted.extend(
-                size.filter(|size| stock.starts_to_ask(*size, charge, now)).map(|size| (at, size)),
-            );
-            plan.items[at].balance = balance;
-            if plan.may_adjust() {
-                *plan.receipts_mut(at) = receipts;
+    /// Has the inner store decide, and learns from its answer.
+    fn pass_on(self: &Arc<Self>, plan: &mut Plan<'_>) -> Answer {
+        let shared = Arc::clone(self);
+        self.inner.check(plan).then(plan, move |plan, outcome| {
+            if outcome.is_ok() && plan.degraded.is_none() && plan.fits() {
+                let now = Moment::now(&shared.clock);
+                let wanted = shared.table(plan).lock().observe(&plan.items, now);
+                shared.fetch(plan, wanted);
             }
-        }
-        Some(wanted)
+            outcome
+        })
     }
 
-    /// Counts a call that the inner store admitted. If all its counters are busy and roomy, returns their slices.
-    fn observe(&self, plan: &Plan<'_>) -> Wanted {
-        let (mut table, now) = (self.table(plan), Moment::now(&self.clock));
-        if table.len() >= FEWEST_BEFORE_SWEEP && table.len() + plan.items.len() > table.capacity() {
-            table.retain(|_, stock| !stock.is_idle());
-            let kept = table.len();
-            table.reserve(kept);
-        }
-        let mut are_busy = true;
-        for item in &plan.items {
-            let stock = table.entry(id(item)).or_default();
-            stock.note_balance(item.balance, now);
-            are_busy &= stock.note_call(&item.charge, now);
-        }
-        if !are_busy {
-            return Wanted::new();
-        }
-        let sizes = plan.items.iter().map(|item| table.get_mut(&id(item))?.note_cost(&item.charge));
-        let sizes: SmallVec<[_; 4]> = sizes.collect();
-        if sizes.contains(&None) {
-            return Wanted::new();
-        }
-        let wanted = sizes.into_iter().flatten().enumerate().filter(|(at, size)| {
-            let item = &plan.items[*at];
-            table
-                .get_mut(&id(item))
-                .is_some_and(|stock| stock.starts_to_ask(*size, &item.charge, now))
-        });
-        wanted.collect()
+    /// Gives back the slices that a call was denied for, and asks once more.
+    async fn try_again(
+        self: &Arc<Self>,
+        mut plan: Box<Plan<'static>>,
+    ) -> (Box<Plan<'static>>, Outcome) {
+        let ids: Vec<_> = plan.items.iter().filter(|item| !item.fits()).map(id).collect();
+        self.recall(self.table(&plan), &ids).await;
+        plan.start_over(Member::default());
+        self.pass_on(&mut plan).into_future(&mut plan).await
     }
 
     /// Asks the inner store for slices. Each then has a task that keeps it until its end.
-    fn fetch(self: &Arc<Self>, plan: &Plan<'_>, wanted: &Wanted) {
-        for (at, size) in wanted {
+    fn fetch(self: &Arc<Self>, plan: &Plan<'_>, wanted: Wanted) {
+        for (at, ask) in wanted {
             let Ok(runtime) = background::runtime() else { return };
-            let Item { limit, key, charge, .. } = plan.items[*at];
-            let detail = if charge.kind == Kind::Sliding {
-                Detail::Slice(life(&charge))
-            } else {
-                charge.detail
-            };
+            let Item { limit, key, mut charge, .. } = plan.items[at];
+            charge.cost = ask.size;
+            if charge.kind == Kind::Sliding {
+                charge.detail = Detail::Slice(life(&charge));
+            }
             let slice = &mut plan.sibling();
             // Only the inner store itself may grant a slice, and it must give a receipt.
             (slice.failure_mode, slice.options.settled) = (OnStoreFailure::Deny, true);
-            slice.add(limit, key, Charge { cost: *size, detail, ..charge });
-            let asked_at = Moment::now(&self.clock);
-            runtime
-                .spawn(Arc::clone(self).keep(self.inner.check(slice).into_future(slice), asked_at));
+            slice.add(limit, key, charge);
+            runtime.spawn(Arc::clone(self).keep(ask, self.inner.check(slice).into_future(slice)));
         }
     }
 
     async fn keep(
         self: Arc<Self>,
+        ask: Ask,
         answer: BoxFuture<'static, (Box<Plan<'static>>, Outcome)>,
-        asked_at: Moment,
     ) {
         let (plan, outcome) = answer.await;
-        let (table, id) = (self.table_of(&plan), id(&plan.items[0]));
-        let slice = (outcome.is_ok() && plan.fits()).then(|| Slice::new(plan, asked_at));
+        let (table, id) = (self.table(&plan), id(&plan.items[0]));
+        let mut slice = (outcome.is_ok() && plan.fits()).then(|| Slice::new(plan, ask.at));
         let ends_at = slice.as_ref().map(Slice::ends_at);
-        // If the stock is gone, a reset has cleared the slice's charge too.
-        table.lock().entry(id).and_modify(|stock| stock.receive(slice, Moment::now(&self.clock)));
-        let Some(ends_at) = ends_at else { return };
-        self.clock.sleep_until(ends_at).await;
-        let ended = table.lock().get_mut(&id).map(|stock| stock.take_ended(ends_at));
+        if let Some(stock) = table.lock().stock(&id).filter(|stock| stock.awaits(&ask)) {
+            stock.receive(slice.take(), Moment::now(&self.clock));
+        }
+        self.give_back(slice);
+        drop(ask);
+        if let Some(ends_at) = ends_at {
+            self.clock.sleep_until(ends_at).await;
+            self.give_back_ended(table, &id, ends_at);
+        }
+    }
+
+    /// Gives back all the slices of some counters, once those on their way have come.
+    async fn recall(&self, table: &Mutex<Table>, ids: &[Id]) {
+        for id in ids {
+            let arrival = table.lock().stock(id).and_then(|stock| stock.arrival());
+            if let Some(arrival) = arrival {
+                arrival.await;
+            }
+            self.give_back_ended(table, id, Micros::MAX);
+        }
+    }
+
+    fn give_back_ended(&self, table: &Mutex<Table>, id: &Id, time: Micros) {
+        let ended = table.lock().stock(id).map(|stock| stock.take_ended(time));
         self.give_back(ended.unwrap_or_default());
     }
 
-    fn give_back(&self, slices: Vec<Slice>) {
+    fn give_back(&self, slices: impl IntoIterator<Item = Slice>) {
         for Slice { plan, left, .. } in slices.into_iter().filter(|slice| slice.left > 0) {
             let refund =
                 Adjustment { at: 0, amount: left, change: Change::Refund(plan.receipts(0)) };
@@ -202,15 +223,7 @@ impl<S: Store + 'static> Shared<S> {
         }
     }
 
-    fn table(&self, plan: &Plan<'_>) -> MutexGuard<'_, Table> {
-        self.table_of(plan).lock()
-    }
-
-    fn table_of(&self, plan: &Plan<'_>) -> &Mutex<Table> {
+    fn table(&self, plan: &Plan<'_>) -> &Mutex<Table> {
         &self.tables[(self.hasher.hash_one(&plan.definition.name) >> 32) as usize % TABLES]
     }
-}
-
-fn id(item: &Item) -> (Key, u64) {
-    (item.key, item.charge.capacity)
 }

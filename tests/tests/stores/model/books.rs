@@ -156,7 +156,21 @@ impl Books {
         let mut exceeded = error.exceeded().iter();
         if exceeded.all(|limit| limit.window().is_some() || limit.id() == NaiveBan::ID) {
             assert!(fits_at(call.at + wait, Bound::Least), "too short a wait, {story}: {error}");
-            assert!(!fits_at(call.at + wait - 1, Bound::Most), "too long a wait, {story}: {error}");
+            // The wait takes a slice for spent, though it may come back.
+            let is_prefetched = self.limits.iter().any(|limit| limit.life > 0);
+            let is_too_long = !is_prefetched && fits_at(call.at + wait - 1, Bound::Most);
+            assert!(!is_too_long, "too long a wait, {story}: {error}");
+        }
+    }
+
+    /// Holds what the store says is left of each limit to one bound on what is used.
+    pub(super) fn assert_left_is_right(&self, call: Call, left: &[u64], bound: Bound, story: &str) {
+        for (at, left) in left.iter().copied().enumerate() {
+            let is_right = match bound {
+                Bound::Least => left == 0 || self.has_room(call, (at, left), bound),
+                Bound::Most => !self.has_room(call, (at, left + 1), bound),
+            };
+            assert!(is_right, "{left} is left of limit {at}, which is past {bound:?}, {story}");
         }
     }
 }

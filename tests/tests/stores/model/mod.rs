@@ -3,6 +3,7 @@
 mod alike;
 mod books;
 mod naive;
+mod prefetch;
 mod random;
 
 use std::collections::BTreeMap;

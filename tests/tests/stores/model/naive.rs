@@ -31,6 +31,8 @@ pub(super) struct Naive {
     pub(super) period: Period,
     pub(super) zone: &'static str,
     pub(super) anchor: Option<u64>,
+    /// How long a prefetched slice lasts, which is 0 if the store takes none.
+    pub(super) life: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,8 +49,15 @@ pub(super) struct Call {
     pub(super) is_reset: bool,
 }
 
+impl Call {
+    pub(super) fn new(at: u64, user: u8, project: u8, cost: u64) -> Self {
+        let (refund, estimate, is_running, is_reset) = Default::default();
+        Self { at, user, project, cost, refund, estimate, is_running, is_reset }
+    }
+}
+
 /// The store may err on the safe side, so the model gives two bounds on what is used.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Bound {
     Least,
     Most,
@@ -77,6 +86,7 @@ impl Naive {
             period,
             zone: "UTC",
             anchor,
+            life: 0,
         }
     }
 
@@ -85,11 +95,20 @@ impl Naive {
         !matches!(self.algorithm, Algorithm::Distinct | Algorithm::Concurrent)
     }
 
-    /// Numbers the window or period that holds this time.
-    fn turns_until(&self, at: u64) -> u64 {
+    fn first_turn(&self) -> u64 {
         let a_turn = self.anchor.filter(|_| self.algorithm == Algorithm::Calendar);
         let unanchored = if self.algorithm == Algorithm::Calendar { FIRST_MONDAY } else { 0 };
-        (at - a_turn.unwrap_or(unanchored) % self.window) / self.window
+        a_turn.unwrap_or(unanchored) % self.window
+    }
+
+    /// Numbers the window or period that holds this time.
+    fn turns_until(&self, at: u64) -> u64 {
+        (at - self.first_turn()) / self.window
+    }
+
+    /// Returns the end of the window or period that holds this time.
+    pub(super) fn next_turn(&self, at: u64) -> u64 {
+        self.first_turn() + (self.turns_until(at) + 1) * self.window
     }
 
     pub(super) fn limit(&self) -> Limit {
@@ -112,7 +131,8 @@ impl Naive {
     /// How late the store may be with a charge. Overspend can fill the log of a small limit too.
     fn slack(&self, history: &[Call]) -> u64 {
         let may_merge = self.number > 64 || history.iter().any(|call| call.estimate.is_some());
-        if self.algorithm == Algorithm::Sliding && may_merge { self.window / 64 } else { 0 }
+        let is_late = self.algorithm == Algorithm::Sliding && may_merge;
+        if is_late { self.window / 64 + self.life } else { 0 }
     }
 
     /// What `call` costs this limit after any refund.
@@ -140,7 +160,11 @@ impl Naive {
     pub(super) fn fits(&self, history: &[Call], call: Call, bound: Bound) -> bool {
         let late = if bound == Bound::Most { self.slack(history) } else { 0 };
         let cost = |call: &Call| self.net_cost(call, bound);
-        let kept = history.iter().filter(|earlier| !earlier.is_reset);
+        // A slice that was charged before an overspend may still be spent after it.
+        let is_unseen = |earlier: &Call| {
+            bound == Bound::Least && earlier.estimate.is_some() && call.at < earlier.at + self.life
+        };
+        let kept = history.iter().filter(|earlier| !earlier.is_reset && !is_unseen(earlier));
         let shared = kept.filter(|earlier| !self.is_per_user || earlier.user == call.user);
         let recent = shared.clone().filter(|earlier| earlier.at + self.window + late > call.at);
         match self.algorithm {

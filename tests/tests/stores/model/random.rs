@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
-use ratelimit_core::{Permit, Policy, RateContext};
+use ratelimit_core::{Permit, Policy, PolicyBuilder, RateContext};
 use ratelimit_tests::Fixture;
 
 use super::naive::{Algorithm, Call, Naive, NaiveBan};
@@ -30,12 +30,15 @@ pub(super) fn random_limits(rng: &mut Rng) -> Vec<Naive> {
     limits
 }
 
-pub(super) fn policy_of(seed: u64, limits: &[Naive], ban: Option<&NaiveBan>) -> Policy {
-    let builder = limits.iter().fold(Policy::builder(format!("seed{seed}")), |builder, naive| {
+pub(super) fn builder_of(seed: u64, limits: &[Naive]) -> PolicyBuilder {
+    limits.iter().fold(Policy::builder(format!("seed{seed}")), |builder, naive| {
         builder.per(naive.is_per_user.then_some("user"), naive.limit())
-    });
+    })
+}
+
+pub(super) fn policy_of(seed: u64, limits: &[Naive], ban: Option<&NaiveBan>) -> Policy {
     ban.into_iter()
-        .fold(builder, |builder, ban| builder.per(["user"], ban.limit()))
+        .fold(builder_of(seed, limits), |builder, ban| builder.per(["user"], ban.limit()))
         .build()
         .unwrap()
 }
@@ -50,16 +53,7 @@ pub(super) fn random_call(rng: &mut Rng, limits: &[Naive], fx: &Fixture) -> Call
     let cost = [0, 1, 1, 1, 1, rng.u64(..=scale.burst / 16 + 1), rng.u64(..=scale.burst + 1)]
         [rng.usize(..7)];
     let (user, project) = (rng.u8(..2), rng.u8(..6));
-    Call {
-        at,
-        user,
-        project,
-        cost,
-        refund: None,
-        estimate: None,
-        is_running: false,
-        is_reset: false,
-    }
+    Call::new(at, user, project, cost)
 }
 
 /// How many callers make the next call at once. Redis decides equal calls of one batch together.
