@@ -1,5 +1,6 @@
 //! Carries each connection's bytes, through a queue in each direction.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
@@ -29,6 +30,8 @@ struct Link {
     relay: Arc<Relay>,
     opened: Instant,
     index: Option<usize>,
+    /// For each command that Redis has not answered, whether it is for the fleet's lists.
+    unanswered: Mutex<VecDeque<bool>>,
 }
 
 impl Relay {
@@ -45,7 +48,8 @@ impl Relay {
             loop {
                 let (client, _) = listener.accept().await.unwrap();
                 let (relay, index) = (Arc::clone(&self), self.recorder.opened());
-                let link = Link { relay, opened: Instant::now(), index };
+                let link =
+                    Link { relay, opened: Instant::now(), index, unanswered: Mutex::default() };
                 tokio::spawn(async move {
                     _ = link.carry(client).await;
                     link.relay.recorder.closed(index, true);
@@ -86,15 +90,10 @@ impl Link {
         mut from: ReadHalf<'_>,
         queue: UnboundedSender<Parcel>,
     ) -> io::Result<()> {
-        let (mut buffer, mut commands) = (vec![0; 1 << 16], Messages::default());
-        let is_recorded = direction == Direction::Request && self.index.is_some();
+        let (mut buffer, mut messages) = (vec![0; 1 << 16], Messages::default());
         while let Ok(size @ 1..) = from.read(&mut buffer).await {
-            let mut unread = &buffer[..size];
-            while is_recorded && let (read, Some(_)) = commands.read(unread) {
-                self.relay.recorder.asked(self.index);
-                unread = &unread[read..];
-            }
-            match self.relay.faults().fate(direction, self.opened) {
+            let is_fleets = self.note(direction, &mut messages, &buffer[..size]);
+            match self.relay.faults().fate(direction, self.opened, is_fleets) {
                 Fate::DeliveredAt(due) => _ = queue.send((due, buffer[..size].to_vec())),
                 Fate::Swallowed => {}
                 Fate::Cut => return Err(io::ErrorKind::ConnectionAborted.into()),
@@ -104,6 +103,22 @@ impl Link {
             self.relay.recorder.closed(self.index, false);
         }
         Ok(())
+    }
+
+    /// Notes the messages in these bytes, and returns whether all are about the fleet's lists.
+    fn note(&self, direction: Direction, messages: &mut Messages, mut bytes: &[u8]) -> bool {
+        let (mut unanswered, mut is_fleets) = (self.unanswered.lock().unwrap(), true);
+        while let (size, Some(_)) = messages.read(bytes) {
+            is_fleets &= if direction == Direction::Request {
+                self.relay.recorder.asked(self.index);
+                unanswered.push_back(bytes[..size].windows(8).any(|text| text == b"{@fleet}"));
+                unanswered.back() == Some(&true)
+            } else {
+                unanswered.pop_front() == Some(true)
+            };
+            bytes = &bytes[size..];
+        }
+        is_fleets && bytes.is_empty()
     }
 
     async fn deliver(

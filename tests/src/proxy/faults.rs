@@ -30,12 +30,14 @@ pub(super) enum Fate {
 
 impl Faults {
     /// Decides for bytes that have just arrived on a connection that was accepted at `opened`.
-    pub(super) fn fate(&mut self, direction: Direction, opened: Instant) -> Fate {
+    pub(super) fn fate(&mut self, direction: Direction, opened: Instant, is_fleets: bool) -> Fate {
         if self.forgets_before.is_some_and(|before| opened < before) {
             return Fate::Swallowed;
         }
         let due = Instant::now() + self.one_way;
         match direction {
+            // The fleet's lists are polled at any moment, which must not use up a fault meant for a call.
+            _ if is_fleets => Fate::DeliveredAt(due),
             Direction::Request if take(&mut self.cuts_next_request) => Fate::Cut,
             Direction::Reply if take(&mut self.cuts_next_reply) => Fate::Cut,
             Direction::Request => Fate::DeliveredAt(due),

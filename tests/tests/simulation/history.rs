@@ -101,7 +101,7 @@ pub(crate) struct Report {
 /// What one prefetching process did.
 #[derive(Debug)]
 pub(crate) struct WorkerReport {
-    /// They were made one after another. Many share an account, which is then a *shift's*.
+    /// They were made in rounds, one after another. Many share an account, which is then a *shift's*.
     pub(crate) calls: Vec<Call>,
     /// How many of them were admitted with no wait for Redis.
     pub(crate) served_at_once: usize,

@@ -78,7 +78,7 @@ fn lives(history: &History) -> Vec<String> {
         let mut asked: Vec<_> = exchanges.map(|sent| sent.asked - history.began).collect();
         asked.sort_unstable();
         for call in calls.iter().filter(|call| call.outcome == Outcome::Admitted) {
-            // A worker's clock moves only when it starts a call.
+            // A worker's clock moves only when it starts a round of calls.
             let is_too_old = |earlier: &Call| {
                 earlier.started.clock + call.request.rule.life() <= call.started.clock
             };

@@ -53,9 +53,9 @@ pub(crate) const KEPT: Rule = Rule::Concurrent { number: 1 };
 
 /// The rules of the workers, which all use one of them in a run. They ask for somewhat more than it allows.
 pub(crate) const PREFETCHED: [Rule; 3] = [
-    Rule::Sliding { number: 2000, window: Duration::from_secs(12) },
-    Rule::Fixed { number: 1000, window: Duration::from_secs(8) },
-    Rule::Daily { number: 2500 },
+    Rule::Sliding { number: 4000, window: Duration::from_secs(32) },
+    Rule::Fixed { number: 3000, window: Duration::from_secs(24) },
+    Rule::Daily { number: 4000 },
 ];
 
 /// What one call asks for.

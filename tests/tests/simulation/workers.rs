@@ -1,6 +1,6 @@
 //! The workers: processes that prefetch one counter, and that are paused and killed.
 //!
-//! Each has a clock of its own, which it sets to the world's before each call. So while it makes no
+//! Each has a clock of its own, which it sets to the world's before each round of calls. So while it makes no
 //! calls none of its timers fire, as in a process that is stopped.
 
 use std::collections::BTreeMap;
@@ -11,6 +11,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use fastrand::Rng;
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use ratelimit_core::{Limiter, ManualClock, OnStoreFailure, Policy};
 use ratelimit_tests::{Proxy, Redis, eventually};
 use tokio::task::JoinHandle;
@@ -120,31 +121,29 @@ impl Worker {
     /// Makes rounds of calls until the run is over. Its pace changes with each shift.
     async fn work(self: Arc<Self>, rule: Rule, mut rng: Rng) {
         loop {
-            let (account, pace) = (self.world.new_account(), rng.usize(8..40));
+            let (account, pace) = (self.world.new_account(), rng.usize(16..40));
             for _ in 0..ROUNDS {
-                for _ in 0..rng.usize(..=pace) {
-                    if self.world.is_over.load(SeqCst) {
-                        return;
-                    }
-                    let paused_until = *self.paused_until.lock().unwrap();
-                    if paused_until > Instant::now() {
-                        tokio::time::sleep_until(paused_until.into()).await;
-                    }
-                    // Slices outlive a loss of data, and a request from before a leap would look like
-                    // a clock that has stepped back. So the calls after either go to a new counter.
-                    let Moment { wipes, leaps, .. } = self.world.now();
-                    let plain = Request::plain(rule, wipes + leaps / 2);
-                    let request = Request { cost: rng.u64(1..=3), account: Some(account), ..plain };
-                    self.call(request, (rng.usize(..30) == 0).then(|| rng.u64(..=4))).await;
+                let paused_until = *self.paused_until.lock().unwrap();
+                tokio::time::sleep_until(paused_until.into()).await;
+                if self.world.is_over.load(SeqCst) {
+                    return;
                 }
+                // Slices outlive a loss of data, and a request from before a leap would look like
+                // a clock that has stepped back. So the calls after either go to a new counter.
+                let started = self.catch_up();
+                let plain = Request::plain(rule, started.wipes + started.leaps / 2);
+                let calls = (0..rng.usize(1..=pace)).map(|_| {
+                    let request = Request { cost: rng.u64(1..=3), account: Some(account), ..plain };
+                    self.call(request, started, (rng.usize(..30) == 0).then(|| rng.u64(..=4)))
+                });
+                join_all(calls).await;
                 sleep(Duration::from_millis(rng.u64(..=10))).await;
             }
         }
     }
 
-    async fn call(&self, request: Request, true_cost: Option<u64>) {
+    async fn call(&self, request: Request, started: Moment, true_cost: Option<u64>) {
         let (policy, context) = (self.policy.with_cost(request.cost), request.context());
-        let started = self.catch_up();
         let mut check = pin!(self.limiter.check(&policy, &context));
         let at_once = check.as_mut().now_or_never();
         let was_at_once = at_once.is_some();

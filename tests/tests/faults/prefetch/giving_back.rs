@@ -10,13 +10,13 @@ use ratelimit_tests::{Proxy, Redis, eventually};
 use super::{ROOMY, warm_up};
 use crate::{ANYONE, DEADLINE, SECOND, admitted, on_clock, remaining, strict, until_healthy};
 
-/// The call with this number makes a counter busy, and so asks for its first slice.
-const BUSY_CALLS: usize = 16;
+/// The call with this number asks for the first slice. It is the fourth of a busy counter.
+const ASKING_CALL: usize = 19;
 
 /// Returns a limiter whose next call asks for a slice, which then takes a while to come.
 async fn about_to_ask(relay: &Proxy) -> Limiter {
     let limiter = on_clock(&relay.url(), &ManualClock::new());
-    admitted(&limiter, &ROOMY, ANYONE, BUSY_CALLS - 1).await;
+    admitted(&limiter, &ROOMY, ANYONE, ASKING_CALL - 1).await;
     relay.delay(Duration::from_millis(100));
     limiter
 }
@@ -40,7 +40,7 @@ async fn nor_for_a_slice_that_is_on_its_way() {
     let relay = Proxy::to(&redis).await;
     let limiter = about_to_ask(&relay).await;
     admitted(&limiter, &ROOMY, ANYONE, 1).await;
-    limiter.check(&ROOMY.with_cost(1_000_000 - BUSY_CALLS), ANYONE).await.unwrap();
+    limiter.check(&ROOMY.with_cost(1_000_000 - ASKING_CALL), ANYONE).await.unwrap();
     assert_eq!(admitted(&limiter, &ROOMY, ANYONE, 1).await, 0);
 }
 
@@ -51,7 +51,7 @@ async fn a_flush_waits_for_a_slice_that_is_on_its_way() {
     let limiter = about_to_ask(&relay).await;
     admitted(&limiter, &ROOMY, ANYONE, 1).await;
     limiter.flush().await.unwrap();
-    assert_eq!(remaining(&limiter, &ROOMY, ANYONE).await, [999_984]);
+    assert_eq!(remaining(&limiter, &ROOMY, ANYONE).await, [999_981]);
 }
 
 #[tokio::test]

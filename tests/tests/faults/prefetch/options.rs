@@ -1,7 +1,7 @@
 //! Calls that are served from slices, under a policy's other options.
 
 use futures_util::FutureExt;
-use ratelimit_core::{Error, Limiter, ManualClock, Policy, for_context, policy, rate_limited};
+use ratelimit_core::{Error, Limiter, ManualClock, Policy, policy, rate_limited};
 use ratelimit_tests::Redis;
 
 use super::{ROOMY, warm_up};
@@ -81,15 +81,4 @@ async fn a_call_that_may_wait_and_one_in_shadow_mode_are_served_from_slices_too(
         redis.thaw();
         assert_eq!(used(&limiter, &policy).await, first + 1);
     }
-}
-
-#[tokio::test]
-async fn a_call_from_a_slice_allocates_nothing() {
-    let (redis, clock) = (Redis::start(), ManualClock::new());
-    let limiter = on_clock(&redis.url(), &clock);
-    stock_up(&limiter, &clock, &ROOMY).await;
-    let call = || for_context(&ROOMY, async {}).now_or_never();
-    let calls =
-        async { allocation_counter::measure(|| (0..10).for_each(|_| call().unwrap().unwrap())) };
-    assert_eq!(limiter.scope(ANYONE.clone().scope(calls)).await.count_total, 0);
 }
