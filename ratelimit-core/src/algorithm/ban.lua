@@ -30,10 +30,6 @@ function ban.time_to_free(counter)
   return counter.ends_at - now
 end
 
-function ban.time_to_empty(counter)
-  return counter.ends_at - now + (counter.remembers and DAY or 0)
-end
-
 -- Returns whether a denial by the item at this position, from 0, starts the ban.
 function ban.is_started_by(rule, position)
   return #rule > 0 and floor(read(RULE, rule) / 2 ^ position) % 2 == 1
@@ -55,7 +51,8 @@ end
 
 function ban.dump(counter)
   return pack(FIRST, LETTER, counter.generation, counter.capacity, counter.used,
-    counter.at, counter.ends_at, counter.steps_taken)
+    counter.at, counter.ends_at, counter.steps_taken),
+    counter.ends_at - now + (counter.remembers and DAY or 0)
 end
 
 return ban

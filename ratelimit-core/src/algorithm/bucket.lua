@@ -70,10 +70,6 @@ function bucket.time_to_free(counter, tokens)
   return counter.at + min(rest > 0 and wait + 1 or wait, MAX_WAIT) - now
 end
 
-function bucket.time_to_empty(counter)
-  return bucket.time_to_free(counter, counter.used + (counter.debt or 0))
-end
-
 function bucket.charge(counter, cost)
   counter.used, counter.charged = counter.used + cost, (counter.charged + cost) % CHARGED_MODULUS
 end
@@ -104,6 +100,7 @@ end
 function bucket.dump(counter)
   return pack(FIRST, LETTER, counter.generation, counter.capacity, counter.used,
     counter.rate, counter.at, counter.credit, counter.charged),
+    bucket.time_to_free(counter, counter.used + (counter.debt or 0)),
     counter.debt and pack(DEBT, counter.generation, counter.debt)
 end
 

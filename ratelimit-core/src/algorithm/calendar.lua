@@ -27,10 +27,6 @@ function calendar.time_to_free(counter)
   return counter.ends_at - now
 end
 
-function calendar.time_to_empty(counter)
-  return counter.ends_at + counter.window + EXTRA - now
-end
-
 function calendar.charge(counter, cost, turns)
   if now >= counter.ends_at then
     local offset, start, ends_at, following = 1
@@ -49,7 +45,8 @@ function calendar.refund(counter, charge)
 end
 
 function calendar.dump(counter)
-  return pack(FIRST, LETTER, counter.generation, counter.capacity, counter.used, counter.ends_at)
+  return pack(FIRST, LETTER, counter.generation, counter.capacity, counter.used, counter.ends_at),
+    counter.ends_at + counter.window + EXTRA - now
 end
 
 return calendar

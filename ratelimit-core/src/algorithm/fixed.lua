@@ -23,8 +23,6 @@ function fixed.time_to_free(counter)
   return time_left(counter.at, counter.window)
 end
 
-fixed.time_to_empty = fixed.time_to_free
-
 function fixed.charge(counter, cost)
   counter.used, counter.at = counter.used + cost, max(counter.at, now)
 end
@@ -36,7 +34,8 @@ function fixed.refund(counter, charge)
 end
 
 function fixed.dump(counter)
-  return pack(FIRST, LETTER, counter.generation, counter.capacity, counter.used, counter.at)
+  return pack(FIRST, LETTER, counter.generation, counter.capacity, counter.used, counter.at),
+    time_left(counter.at, counter.window)
 end
 
 return fixed

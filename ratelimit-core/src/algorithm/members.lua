@@ -54,10 +54,6 @@ function members.time_to_free(counter, count)
   return read(RECORD, counter.records, (count - 1) * RECORD_SIZE + 1) + counter.window - now
 end
 
-function members.time_to_empty(counter)
-  return counter.at + counter.window - now
-end
-
 -- Adds the member, or moves it to the end if it is already there.
 function members.charge(counter, _, member)
   local start = find(counter.records, member)
@@ -106,7 +102,8 @@ function members.renew(counter, list, most)
 end
 
 function members.dump(counter)
-  return pack(HEADER, LETTER, counter.generation, counter.capacity, counter.used) .. counter.records
+  return pack(HEADER, LETTER, counter.generation, counter.capacity, counter.used) .. counter.records,
+    counter.at + counter.window - now
 end
 
 return members

@@ -57,10 +57,6 @@ function sliding.time_to_free(counter, amount)
   return counter.at + counter.window - now
 end
 
-function sliding.time_to_empty(counter)
-  return counter.at + counter.window - now
-end
-
 function sliding.charge(counter, cost, life)
   local at, older, window, date = counter.at, counter.older, counter.window, now
   if life ~= '' then date = now + read('<d', life) end
@@ -98,7 +94,8 @@ end
 
 function sliding.dump(counter)
   return pack(VALUE, LETTER, counter.generation, counter.capacity, counter.used,
-    counter.older, counter.at, counter.count)
+    counter.older, counter.at, counter.count),
+    counter.at + counter.window - now
 end
 
 return sliding

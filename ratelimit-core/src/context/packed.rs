@@ -186,25 +186,21 @@ fn short_word(bytes: &[u8]) -> u64 {
 }
 
 /// Reads exactly what [`spell_uuid`] writes, so that equal ids are equal text.
+#[inline]
 fn parse_uuid(text: &str) -> Option<u128> {
-    const INVALID: u8 = 0x80;
-    const DIGITS: [u8; 256] = {
-        let (mut digits, mut digit) = ([INVALID; 256], 0);
-        while digit < 16 {
-            digits[b"0123456789abcdef"[digit as usize] as usize] = digit;
-            digit += 1;
-        }
-        digits
-    };
     let text: &[u8; 36] = text.as_bytes().try_into().ok()?;
-    let mut seen = 0;
-    let bytes = [0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34].map(|at: usize| {
-        let (high, low) = (DIGITS[usize::from(text[at])], DIGITS[usize::from(text[at + 1])]);
-        seen |= high | low;
-        high << 4 | low
-    });
-    let has_hyphens = [8, 13, 18, 23].iter().all(|at| text[*at] == b'-');
-    (has_hyphens && seen & INVALID == 0).then_some(u128::from_be_bytes(bytes))
+    let mut digits = [0; 32];
+    for (to, from) in digits.as_chunks_mut::<4>().0.iter_mut().zip([0, 4, 9, 14, 19, 24, 28, 32]) {
+        to.copy_from_slice(&text[from..from + 4]);
+    }
+    let mut is_uuid = [text[8], text[13], text[18], text[23]] == [b'-'; 4];
+    // This has no branches, so the compiler does many digits at once.
+    for digit in &mut digits {
+        is_uuid &= digit.is_ascii_digit() | (b'a'..=b'f').contains(digit);
+        *digit = (*digit & 0xf) + if *digit > b'9' { 9 } else { 0 };
+    }
+    let bytes = std::array::from_fn(|at| digits[2 * at] << 4 | digits[2 * at + 1]);
+    is_uuid.then_some(u128::from_be_bytes(bytes))
 }
 
 pub(super) fn spell_uuid(id: u128) -> String {

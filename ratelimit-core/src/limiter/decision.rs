@@ -135,7 +135,7 @@ impl Engine {
             }
             let (kind, window) = (limit.kind, limit.window);
             let charge = Charge { kind, window, number, capacity, cost, detail };
-            plan.add(index, Key { limit: limit.digest, values }, charge);
+            plan.add(index, Key { limit: limit.digest, values: values.words() }, charge);
         }
         Ok(())
     }
@@ -147,16 +147,21 @@ impl Engine {
         fields: &'a [Field],
         context: &RateContext,
     ) -> Result<Option<PackedValue>, &'a Field> {
+        if let [field] = fields
+            && let value = context.packed(field)
+            && value.is_text()
+        {
+            return Ok(Some(*value));
+        }
         let value = |field| context.packed(field).grouped(self.ipv6_prefix);
-        match fields {
-            [field] if context.packed(field).is_text() => Ok(Some(*context.packed(field))),
-            _ if fields.iter().any(|field| context.packed(field).is_absent()) => Ok(None),
-            _ => match (fields.iter().find(|field| !context.packed(field).is_set()), fields) {
-                (Some(unset), _) => Err(unset),
-                (None, []) => Ok(Some(PackedValue::UNSET)),
-                (None, [field]) => Ok(Some(value(field))),
-                (None, _) => Ok(Some(PackedValue::digest(fields.iter().map(value)))),
-            },
+        if fields.iter().any(|field| context.packed(field).is_absent()) {
+            return Ok(None);
+        }
+        match (fields.iter().find(|field| !context.packed(field).is_set()), fields) {
+            (Some(unset), _) => Err(unset),
+            (None, []) => Ok(Some(PackedValue::UNSET)),
+            (None, [field]) => Ok(Some(value(field))),
+            (None, _) => Ok(Some(PackedValue::digest(fields.iter().map(value)))),
         }
     }
 

@@ -31,6 +31,9 @@ pub struct Definition {
     /// Says which limiter's catalogue last took note of it, so that a call need not look it up there.
     #[cfg(feature = "redis")]
     pub(crate) catalogued: std::sync::atomic::AtomicU64,
+    /// How each limit's keys in Redis go on after the hash tag, so that a call need not spell that.
+    #[cfg(feature = "redis")]
+    pub(crate) key_stems: OnceLock<Box<[String]>>,
     /// What telemetry keeps for this policy. It is here so that a call finds it without a lookup.
     pub(crate) telemetry: AssertUnwindSafe<OnceLock<Arc<dyn Any + Send + Sync>>>,
 }
@@ -56,6 +59,8 @@ impl Definition {
             partition,
             #[cfg(feature = "redis")]
             catalogued: 0.into(),
+            #[cfg(feature = "redis")]
+            key_stems: OnceLock::new(),
             telemetry: AssertUnwindSafe::default(),
         }
     }

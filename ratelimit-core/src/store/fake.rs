@@ -13,7 +13,7 @@ use super::plan::{Key, Plan};
 use crate::Health;
 use crate::algorithm::{Charge, Detail};
 use crate::clock::{Clock, ManualClock};
-use crate::context::{PackedValue, RateContext};
+use crate::context::RateContext;
 use crate::grammar::Kind;
 use crate::policy::{CallOptions, Definition, OnStoreFailure};
 use crate::time::{Micros, SECOND};
@@ -117,7 +117,7 @@ impl Scene {
             cost: 1,
             detail: Detail::None,
         };
-        let key = Key { limit: 1, values: PackedValue::UNSET };
+        let key = Key { limit: 1, values: [0; 3] };
         plan.add(0, key, charge);
         plan.take()
     }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::error::StoreError;
 use crate::algorithm::{Balance, Charge, Detail, Member, Receipt};
-use crate::context::{PackedValue, RateContext};
+use crate::context::RateContext;
 use crate::grammar::Kind;
 use crate::policy::{CallOptions, Definition, OnStoreFailure};
 use crate::time::Micros;
@@ -55,8 +55,8 @@ pub(crate) struct Item {
 pub(crate) struct Key {
     /// The digest of its limit.
     pub(crate) limit: u64,
-    /// The values of the limit's fields.
-    pub(crate) values: PackedValue,
+    /// The words of its fields' packed values. As bytes, they would be copied one by one.
+    pub(crate) values: [u64; 3],
 }
 
 /// What identifies one charge in each store that made it.
@@ -227,7 +227,7 @@ impl Item {
 impl Hash for Key {
     #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let [first, second, third] = self.values.words().map(u128::from);
+        let [first, second, third] = self.values.map(u128::from);
         hasher.write_u128(first << 64 | second);
         hasher.write_u128(third << 64 | u128::from(self.limit));
     }

@@ -249,11 +249,19 @@ impl<'a> Locked<'a> {
         }
         // The time is read under the locks, so a counter sees it go back only when the clock has.
         self.now = store.clock.wall();
+        // Each loop is short, so that the processor waits for all the items' cache misses at once.
+        for place in &mut self.places {
+            place.entry = self.tables[place.table].guess(place.hash);
+        }
         for (place, item) in self.places.iter_mut().zip(items) {
-            let table = &mut *self.tables[place.table];
-            place.entry = table.find(place.hash, &item.key);
-            if let Some(entry) = place.entry {
-                table.counter(entry).advance(self.now);
+            let table = &self.tables[place.table];
+            if place.entry.is_some_and(|entry| !table.has_at(entry, &item.key)) {
+                place.entry = table.find(place.hash, &item.key);
+            }
+        }
+        for Place { table, entry, .. } in &self.places {
+            if let Some(entry) = entry {
+                self.tables[*table].counter(*entry).advance(self.now);
             }
         }
     }

@@ -49,9 +49,20 @@ impl Table {
         self.entries.len()
     }
 
+    /// Returns the entry that most likely has this hash, without reading it.
     #[inline(always)]
+    pub(super) fn guess(&self, hash: u64) -> Option<usize> {
+        self.index.find(hash, |_| true).map(|entry| *entry as usize)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_at(&self, entry: usize, key: &Key) -> bool {
+        self.entries[entry].key == *key
+    }
+
+    #[inline(never)]
     pub(super) fn find(&self, hash: u64, key: &Key) -> Option<usize> {
-        let entry = self.index.find(hash, |entry| self.entries[*entry as usize].key == *key)?;
+        let entry = self.index.find(hash, |entry| self.has_at(*entry as usize, key))?;
         Some(*entry as usize)
     }
 

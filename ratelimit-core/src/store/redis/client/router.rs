@@ -210,7 +210,8 @@ impl<P: Protocol> Client<P> {
         let pause = std::time::Duration::from_millis((2 * *count).min(20));
         *count += 1;
         if !pause.is_zero() {
-            drop(background::timeout(self.runtime, pause, std::future::pending::<()>()).await);
+            let never = std::future::pending::<()>();
+            drop(Box::pin(background::timeout(self.runtime, pause, never)).await);
         }
         Ok(())
     }
@@ -261,7 +262,8 @@ impl<P: Protocol> Client<P> {
 
     /// Ends with discovery's first try, which takes no longer than the timeout.
     async fn discovered(&self) {
-        drop(self.routes.subscribe().wait_for(Option::is_some).await);
+        // A rare wait is boxed, or it would be part of every call's future.
+        drop(Box::pin(self.routes.subscribe().wait_for(Option::is_some)).await);
     }
 
     fn node(&self, address: &ConnectionAddr) -> Arc<Node<P>> {

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::algorithm::Stored;
 use crate::context::{Content, Field, RateContext};
-use crate::policy::Definition;
+use crate::policy::{Definition, LimitDefinition};
 use crate::time;
 
 const VERSION: &str = "1";
@@ -111,26 +111,21 @@ impl KeyFormat {
         text.push_str("}:");
         let common = text.len();
 
-        let spans = limits.map(|index| {
-            let (limit, start) = (&definition.limits[index], text.len());
+        let stems = definition.key_stems.get_or_init(|| definition.limits.iter().map(stem).collect());
+        let mut spans = SmallVec::new();
+        for index in limits {
+            let start = text.len();
             text.extend_from_within(..common);
-            text.push(Stored::of(limit.kind).letter.into());
-            time::spell_window(&mut text, limit.kind, limit.window);
-            if let Some(member) = &limit.member {
-                text.extend(["(", member.name(), ")"]);
-            }
-            if let Some(name) = limit.name() {
-                text.extend([".", name]);
-            }
-            for (at, field) in limit.fields.iter().enumerate() {
-                text.push(if at == 0 { ':' } else { ',' });
-                put_name(&mut text, field.name());
-                text.push('=');
+            text.push_str(&stems[index]);
+            for (at, field) in definition.limits[index].fields.iter().enumerate() {
+                if at > 0 {
+                    put_name(&mut text, ',', field);
+                }
                 put_value(&mut text, field, context, self.ipv6_prefix);
             }
-            start..text.len()
-        });
-        Keys { spans: spans.collect(), text, hash_slot }
+            spans.push(start..text.len());
+        }
+        Keys { text, spans, hash_slot }
     }
 
     /// Returns a key in one of `hash_slots` that no counter has, to try whether a node takes writes.
@@ -176,13 +171,32 @@ pub(crate) fn side_key(counter: &str, side: &str) -> String {
     [tag, "}:", side, ":", rest].concat()
 }
 
-fn put_name(text: &mut String, name: &str) {
+/// Returns the part of a limit's keys between the hash tag and the first value.
+fn stem(limit: &LimitDefinition) -> String {
+    let mut text = char::from(Stored::of(limit.kind).letter).to_string();
+    time::spell_window(&mut text, limit.kind, limit.window);
+    if let Some(member) = &limit.member {
+        text.extend(["(", member.name(), ")"]);
+    }
+    if let Some(name) = limit.name() {
+        text.extend([".", name]);
+    }
+    if let Some(field) = limit.fields.first() {
+        put_name(&mut text, ':', field);
+    }
+    text
+}
+
+fn put_name(text: &mut String, separator: char, field: &Field) {
+    let name = field.name();
+    text.push(separator);
     match SHORT_NAMES.iter().find(|(long, short)| name == *long || name == *short) {
         Some((long, short)) if name == *long => text.push_str(short),
         // An application's own `ns` must not be taken for the namespace.
         Some(_) => text.extend([".", name]),
         None => text.push_str(name),
     }
+    text.push('=');
 }
 
 fn put_value(text: &mut String, field: &Field, context: &RateContext, ipv6_prefix: u8) {

@@ -11,7 +11,7 @@ while cursor <= #ARGV[1] do
   letter, window, number, capacity, cost, generation, at, charged, detail, cursor = read(CHARGE, ARGV[1], cursor)
   algorithms[letter] = algorithms[letter] or make_algorithm[letter]()
   charges[#charges + 1] = {
-    letter = letter, algorithm = algorithms[letter], window = window,
+    letter = letter, algorithm = algorithms[letter], has_side_key = has_side_key[letter], window = window,
     number = number, capacity = capacity, cost = cost, detail = detail,
     receipt_generation = generation, receipt_at = at, receipt_charged = charged,
   }
@@ -220,18 +220,20 @@ local function expiry(lifetime)
   return expiries[lifetime]
 end
 
-for index, charge in pairs(to_write) do
-  local counter, value, side = counters[index], false, false
-  if counter.used > 0 or counter.remembers then value, side = charge.algorithm.dump(counter) end
-  local has_changed = value ~= stored[index]
-  if value and (has_changed or side) then
-    local lifetime = charge.algorithm.time_to_empty(counter)
-    call('SET', keys[index], value, 'PX', expiries[lifetime] or expiry(lifetime))
-    if side then call('SET', keys[index + 1], side, 'PX', expiries[lifetime]) end
-  elseif has_changed then
-    call('DEL', keys[index])
+for index = 1, #keys do
+  local charge = to_write[index]
+  if charge then
+    local counter, value, lifetime, side = counters[index], false, 0, false
+    if counter.used > 0 or counter.remembers then value, lifetime, side = charge.algorithm.dump(counter) end
+    local has_changed = value ~= stored[index]
+    if value and (has_changed or side) then
+      call('SET', keys[index], value, 'PX', expiries[lifetime] or expiry(lifetime))
+      if side then call('SET', keys[index + 1], side, 'PX', expiries[lifetime]) end
+    elseif has_changed then
+      call('DEL', keys[index])
+    end
+    if charge.has_side_key and not side and stored[index + 1] then call('DEL', keys[index + 1]) end
   end
-  if not side and has_side_key[charge.letter] and stored[index + 1] then call('DEL', keys[index + 1]) end
 end
 for index, value in pairs(markers) do
   call('SET', keys[index], value, 'PX', MARKER_LIFETIME_MS)

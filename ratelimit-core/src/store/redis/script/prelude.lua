@@ -74,13 +74,12 @@ end
 -- set_numbers(counter, charge)  Optional. Takes on the charge's numbers, before the capacity is set.
 -- holds(counter, detail)        Optional. Returns whether charging the member needs no room.
 -- time_to_free(counter, amount) Returns how long until `amount` of what is used has come back.
--- time_to_empty(counter)        Returns how long the key is needed.
 -- charge(counter, cost, detail) Adds the cost, whether or not it fits.
 -- refund(counter, charge)       Takes back what is left of the charge that the receipt names.
 -- renew(counter, list, most)    Only for slots. Renews the leases of a list of members.
 -- is_started_by(rule, position) Only for bans. Returns whether that item's denial starts it.
 -- impose(counter, rule)         Only for bans. Starts or lengthens it.
--- dump(counter)                 Returns the value to store, and that of the side key if it has one.
+-- dump(counter)                 Returns the value to store, how long it is needed, and that of any side key.
 --
 -- An algorithm's side key follows the counter's own in KEYS. A counter that `remembers` something is kept
 -- though nothing is used.
