@@ -170,9 +170,12 @@ impl Counter {
         if self.is_empty() {
             self.header.generation = generation;
         }
-        let cost = charge.cost.min(MAX_USED.saturating_sub(self.header.used)).max(1);
-        let charge = &Charge { cost, ..*charge };
         with_algorithm!(&mut self.state, algorithm => algorithm.charge(&mut self.header, charge, now))
+    }
+
+    /// Returns how much of an overspend it can take.
+    pub(crate) fn bounded(&self, cost: u64) -> u64 {
+        cost.min(MAX_USED.saturating_sub(self.header.used).max(1))
     }
 
     /// Takes back up to the charge's cost, out of what is left of the receipt's charge.

@@ -145,9 +145,13 @@ impl<'a> Plan<'a> {
         self.receipts.get(at).copied().unwrap_or_default()
     }
 
-    pub(super) fn receipts_mut(&mut self, at: usize) -> &mut Receipts {
-        self.receipts.resize(self.items.len(), Receipts::default());
-        &mut self.receipts[at]
+    /// Returns the items, and a place for the receipts of each if the call may be adjusted.
+    #[inline]
+    pub(super) fn items_and_receipts(&mut self) -> (&mut [Item], &mut [Receipts]) {
+        if self.may_adjust() {
+            self.receipts.resize(self.items.len(), Receipts::default());
+        }
+        (&mut self.items, &mut self.receipts)
     }
 
     /// Returns the steps of an item, which has none unless it is a ban.

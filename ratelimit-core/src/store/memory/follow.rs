@@ -11,19 +11,15 @@ impl MemoryStore {
         locked.lock(&plan.items);
         locked.create_missing(&plan.items);
         let now = locked.now;
-        for at in 0..plan.items.len() {
-            let item = &plan.items[at];
+        for (at, item) in plan.items.iter().enumerate() {
             match locked.counter(at) {
                 // Another process has lifted the ban.
                 Some(counter) if item.is_ban() => *counter = Counter::new(&item.charge, now),
                 Some(counter) => counter.set_numbers(&item.charge),
                 None => {}
             }
-            let receipt = locked.charge(at, &item.charge);
-            if plan.may_adjust() {
-                plan.receipts_mut(at).memory = receipt;
-            }
         }
+        locked.charge_all(plan);
     }
 
     /// Learns what other processes have used of the counters that the other store found exhausted.

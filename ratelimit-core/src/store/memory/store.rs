@@ -48,7 +48,6 @@ struct Padded(Mutex<Table>);
 impl Store for MemoryStore {
     /// A limit whose counter finds no room is skipped, unless the failure mode is `deny`.
     fn check(&self, plan: &mut Plan<'_>) -> Answer {
-        let keeps_receipts = plan.may_adjust();
         let (items, mut locked) = (&mut plan.items[..], Locked::new(self));
         locked.lock(items);
         let (now, mut all_fit, mut all_exist) = (locked.now, true, true);
@@ -76,16 +75,10 @@ impl Store for MemoryStore {
             }
             plan.degraded = Some(StoreError::new(Cause::MemoryFull, FULL));
         }
-        for at in 0..items.len() {
-            let item = &mut plan.items[at];
-            let receipt = locked.charge(at, &item.charge);
-            if plan.is_watched
-                && let Some(counter) = locked.counter(at)
-            {
-                item.balance = counter.balance(0, now);
-            }
-            if keeps_receipts {
-                plan.receipts_mut(at).memory = receipt;
+        locked.charge_all(plan);
+        if plan.is_watched {
+            for (at, item) in plan.items.iter_mut().enumerate() {
+                item.balance = locked.counter(at).map_or(item.balance, |own| own.balance(0, now));
             }
         }
         Answer::Now(Ok(()))
@@ -108,7 +101,7 @@ impl Store for MemoryStore {
         locked.lock(&plan.items);
         let now = locked.now;
         for adjustment in adjustments {
-            let (at, charge) = (adjustment.at, adjustment.charge(plan));
+            let (at, mut charge) = (adjustment.at, adjustment.charge(plan));
             match &adjustment.change {
                 Change::Refund(receipts) => {
                     if let (Some(counter), Some(own)) = (locked.counter(at), receipts.memory) {
@@ -121,11 +114,12 @@ impl Store for MemoryStore {
                     }
                 }
                 kind @ (Change::Overspend(_) | Change::LocalOverspend) => {
-                    // A counter in use keeps its numbers, which may be newer than this call's.
-                    if let Some(counter) = locked.find_or_create(&plan.items, at)
-                        && counter.is_empty()
-                    {
-                        counter.set_numbers(&charge);
+                    if let Some(counter) = locked.find_or_create(&plan.items, at) {
+                        // A counter in use keeps its numbers, which may be newer than this call's.
+                        if counter.is_empty() {
+                            counter.set_numbers(&charge);
+                        }
+                        charge.cost = counter.bounded(charge.cost);
                     }
                     let receipt = locked.charge(at, &charge);
                     if let Change::Overspend(Some(late)) = kind {
@@ -272,9 +266,20 @@ impl<'a> Locked<'a> {
         Some(self.tables[table].counter(entry?))
     }
 
+    #[inline(always)]
+    pub(super) fn charge_all(&mut self, plan: &mut Plan<'_>) {
+        let (items, receipts) = plan.items_and_receipts();
+        for (at, item) in items.iter().enumerate() {
+            let receipt = self.charge(at, &item.charge);
+            if let Some(receipts) = receipts.get_mut(at) {
+                receipts.memory = receipt;
+            }
+        }
+    }
+
     /// Charges an item's counter, if there is one and the charge has a cost.
     #[inline(always)]
-    pub(super) fn charge(&mut self, at: usize, charge: &Charge) -> Option<Receipt> {
+    fn charge(&mut self, at: usize, charge: &Charge) -> Option<Receipt> {
         let Place { table, entry, .. } = self.places[at];
         let (table, entry) = (&mut *self.tables[table], entry.filter(|_| charge.cost > 0)?);
         let generation = table.next_generation();

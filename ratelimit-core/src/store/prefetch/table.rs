@@ -35,20 +35,19 @@ impl Table {
         if !plan.items.iter().all(is_covered) {
             return None;
         }
-        let (mut wanted, keeps_receipts) = (Wanted::new(), plan.may_adjust());
-        for at in 0..plan.items.len() {
-            let item = &mut plan.items[at];
+        let (mut wanted, (items, receipts)) = (Wanted::new(), plan.items_and_receipts());
+        for (at, item) in items.iter_mut().enumerate() {
             let (stock, charge) = (self.stock(&id(item))?, &item.charge);
-            let receipts = stock.spend(charge, now)?.receipts(0);
+            let slice = stock.spend(charge, now)?;
+            if let Some(receipts) = receipts.get_mut(at) {
+                *receipts = slice.receipts(0);
+            }
             item.balance = stock.balance(now);
             if stock.note_call(charge, now)
                 && let Some(size) = stock.note_cost(charge)
                 && let Some(ask) = stock.ask(size, charge, now)
             {
                 wanted.push((at, ask));
-            }
-            if keeps_receipts {
-                *plan.receipts_mut(at) = receipts;
             }
         }
         Some(wanted)

@@ -133,9 +133,11 @@ impl RedisStore {
                 for (item, (balance, _)) in plan.items.iter_mut().zip(&reply.items) {
                     item.balance = *balance;
                 }
-                if is_check && plan.may_adjust() && plan.fits() {
-                    for (at, (_, receipt)) in reply.items.iter().enumerate() {
-                        plan.receipts_mut(at).redis = Some(*receipt);
+                if is_check && plan.fits() {
+                    for (own, (_, receipt)) in
+                        plan.items_and_receipts().1.iter_mut().zip(&reply.items)
+                    {
+                        own.redis = Some(*receipt);
                     }
                 }
                 if let Some(slots) = slots {

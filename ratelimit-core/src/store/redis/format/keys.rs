@@ -111,7 +111,8 @@ impl KeyFormat {
         text.push_str("}:");
         let common = text.len();
 
-        let stems = definition.key_stems.get_or_init(|| definition.limits.iter().map(stem).collect());
+        let stems =
+            definition.key_stems.get_or_init(|| definition.limits.iter().map(stem).collect());
         let mut spans = SmallVec::new();
         for index in limits {
             let start = text.len();
