@@ -11,6 +11,7 @@ use tokio::task::{JoinSet, LocalSet};
 use tokio::time::sleep;
 
 use crate::report::Report;
+use crate::rig::processor_time;
 use crate::workload::{Caller, PLENTY, callers, median, runtime};
 
 const ROUNDS: usize = 3;
@@ -171,8 +172,7 @@ pub(crate) fn leases(_: &mut Report) {
     for (counters, label) in [(10, "10"), (SLOTS, "10,000")] {
         let server = Redis::start();
         let limiter = patient_limiter(&server);
-        let seconds = |field| server.info(field).parse::<f64>().unwrap();
-        let busy = || seconds("used_cpu_sys") + seconds("used_cpu_user");
+        let busy = || processor_time(&server) / 1e9;
         let share = run(async {
             let mut permits = Vec::new();
             for slot in 0..SLOTS {

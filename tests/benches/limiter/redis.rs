@@ -11,7 +11,7 @@ use tokio::runtime::Runtime;
 use crate::memory::FullLogs;
 use crate::peer::Peer;
 use crate::report::Report;
-use crate::rig::{CALLS, CONCURRENCY, Rig};
+use crate::rig::{CALLS, CONCURRENCY, Rig, processor_time};
 use crate::workload::{Caller, PLENTY, callers, median, race, runtime, time_each};
 
 pub(crate) fn many_callers(report: &mut Report) {
@@ -21,8 +21,8 @@ pub(crate) fn many_callers(report: &mut Report) {
     let mut flexible = Peer::flexible(&[&rig.server.port(), &10_000, &(CALLS / 2), &CONCURRENCY]);
     let (mut our_load, mut plain_load) = (Vec::new(), Vec::new());
     let with_load = |loads: &mut Vec<f64>, round: &dyn Fn() -> f64| {
-        let (before, time) = (rig.server_time(), round());
-        loads.push((rig.server_time() - before) / CALLS as f64);
+        let (before, time) = (processor_time(&rig.server), round());
+        loads.push((processor_time(&rig.server) - before) / CALLS as f64);
         time
     };
     let [ours, plain, by_limitador, by_flexible] = race([

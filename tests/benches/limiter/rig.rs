@@ -121,10 +121,10 @@ impl Rig {
             assert_eq!(command.query_async::<bool>(&mut connection).await.unwrap(), allowed);
         })
     }
+}
 
-    /// The processor time that Redis has used, in nanoseconds.
-    pub(crate) fn server_time(&self) -> f64 {
-        let seconds = |field| self.server.info(field).parse::<f64>().unwrap();
-        1e9 * (seconds("used_cpu_sys") + seconds("used_cpu_user"))
-    }
+/// The processor time that Redis has used, in nanoseconds.
+pub(crate) fn processor_time(server: &Redis) -> f64 {
+    let seconds = |field| server.info(field).parse::<f64>().unwrap();
+    1e9 * (seconds("used_cpu_sys") + seconds("used_cpu_user"))
 }
