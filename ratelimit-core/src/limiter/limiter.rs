@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::decision::Purpose;
 use super::engine::{Engine, Mode};
 use super::permit::Permit;
+use super::planning::Purpose;
 use crate::error::{Error, Reason};
 use crate::grammar::{Kind, MAX_MILLIS};
 use crate::policy::Call;

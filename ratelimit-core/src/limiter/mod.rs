@@ -15,6 +15,7 @@ mod ledger;
 mod limiter;
 mod pending;
 mod permit;
+mod planning;
 mod queues;
 #[cfg(feature = "redis")]
 mod redis_options;

@@ -30,6 +30,7 @@ const PARTS: &[Part] = &[
     ("many-callers", redis::many_callers),
     ("few-callers", redis::few_callers),
     ("busy-tenant", redis::busy_tenant),
+    ("cluster", redis::cluster),
     ("flood", redis::flood),
     ("latency", redis::latency),
     ("distance", load::distance),

@@ -5,7 +5,8 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use ratelimit_core::{Limiter, ManualClock};
+use ratelimit_core::{Limiter, ManualClock, OnStoreFailure, Topology};
+use ratelimit_tests::{Cluster, GENEROUS, Redis};
 use tokio::runtime::Runtime;
 
 use crate::memory::FullLogs;
@@ -48,6 +49,27 @@ pub(crate) fn few_callers(report: &mut Report) {
     ]);
     report.contest("Redis, 256 at once, 10 callers", ours, "the plain script", plain);
     report.contest("Redis, the same with prefetch", prefetched, "the plain script", plain);
+}
+
+/// The shards share this machine's cores, so this measures their work and not their speed together.
+pub(crate) fn cluster(_: &mut Report) {
+    let (cluster, callers) = (Cluster::start(), callers(10_000, 0).into());
+    let builder = Limiter::builder().redis(cluster.url()).topology(Topology::Cluster);
+    let mut rig = Rig::new(Limiter::builder());
+    rig.limiter = builder.timeout(GENEROUS).on_store_failure(OnStoreFailure::Deny).build().unwrap();
+    let load_of = |servers: &[Redis], round: &dyn Fn() -> f64| {
+        let before: Vec<_> = servers.iter().map(processor_time).collect();
+        round();
+        let used = servers.iter().zip(before).map(|(server, old)| processor_time(server) - old);
+        used.fold(0.0, f64::max) / CALLS as f64
+    };
+    let partitioned = async |caller: &Caller| assert!(caller.upload().await);
+    let [spread, whole] = race([
+        &mut || load_of(&cluster.nodes, &|| rig.concurrently(&callers, CALLS, partitioned)),
+        &mut || load_of(&cluster.nodes, &|| rig.ours(&callers, CALLS, PLENTY, true)),
+    ]);
+    let work = "The busiest of three shards' processor time for each call, with `partition_by`";
+    Report::overhead(work, spread, "without it", whole);
 }
 
 pub(crate) fn flood(report: &mut Report) {

@@ -28,6 +28,11 @@ impl Caller {
     }
 
     #[inline]
+    pub(crate) async fn upload(&self) -> bool {
+        self.context().scope(upload()).await.is_ok()
+    }
+
+    #[inline]
     fn context(&self) -> RateContext {
         let [user, project, namespace] = &self.0;
         RateContext::new().user(user).project(project).namespace(namespace)
@@ -51,6 +56,18 @@ async fn search() -> Result<(), Error> {
 
 #[rate_limited(name = "ingest", window = "5m", per_project = PLENTY, per_client_id = PLENTY, per_namespace = PLENTY, prefetch)]
 async fn ingest() -> Result<(), Error> {
+    Ok(())
+}
+
+#[rate_limited(
+    name = "upload",
+    window = "5m",
+    per(namespace, project) = PLENTY,
+    per(namespace, user) = PLENTY,
+    per_namespace = PLENTY,
+    partition_by = namespace,
+)]
+async fn upload() -> Result<(), Error> {
     Ok(())
 }
 

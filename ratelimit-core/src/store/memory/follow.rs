@@ -1,6 +1,6 @@
 //! What memory does behind another store: it follows that one's decisions, to take over from them.
 
-use super::store::{Locked, MemoryStore};
+use super::tables::{Locked, MemoryStore};
 use crate::algorithm::Counter;
 use crate::store::plan::{Item, Plan};
 

@@ -4,5 +4,6 @@
 mod follow;
 mod store;
 mod table;
+mod tables;
 
-pub(crate) use self::store::MemoryStore;
+pub(crate) use self::tables::MemoryStore;

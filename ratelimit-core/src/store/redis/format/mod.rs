@@ -3,6 +3,8 @@
 //! They are a stored format: see `docs/stored-format.md`.
 
 mod keys;
+#[cfg(feature = "cli")]
+mod parsed_key;
 mod value;
 
 pub(super) use self::keys::side_key;
@@ -10,6 +12,6 @@ pub(crate) use self::keys::{KeyFormat, Keys};
 pub(super) use self::value::{HEADER, HORIZON, lua_format, size};
 #[cfg(feature = "cli")]
 pub(crate) use self::{
-    keys::read::{ParsedKey, StoredValue},
+    parsed_key::{ParsedKey, StoredValue},
     value::read::StoredCounter,
 };
