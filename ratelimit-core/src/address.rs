@@ -3,6 +3,9 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+/// How many leading bits of an IPv6 address make one caller, unless the application says otherwise.
+pub(crate) const IPV6_PREFIX: u8 = 64;
+
 /// Reads an address, which may have spaces or quotes around it, brackets, a zone or a port.
 pub(crate) fn parse(text: &str) -> Option<IpAddr> {
     let plain = text.parse().ok().map(canonical);

@@ -35,7 +35,7 @@ struct Inner {
     definition: Option<Arc<Definition>>,
     reason: Reason,
     is_internal: AtomicBool,
-    is_handled: AtomicBool,
+    is_dismissed: AtomicBool,
     /// Whether it was given to a function's `on_refusal`, which may have answered with it or fallen back.
     is_intercepted: AtomicBool,
 }
@@ -69,8 +69,8 @@ impl Error {
     }
 
     fn of(definition: Option<Arc<Definition>>, reason: Reason) -> Self {
-        let (is_internal, is_handled, is_intercepted) = Default::default();
-        Self(Arc::new(Inner { definition, reason, is_internal, is_handled, is_intercepted }))
+        let (is_internal, is_dismissed, is_intercepted) = Default::default();
+        Self(Arc::new(Inner { definition, reason, is_internal, is_dismissed, is_intercepted }))
     }
 
     /// Whether the call is over a limit, or blocked. At the edge this is a 429, unless it [is internal](Self::is_internal).
@@ -160,7 +160,7 @@ impl Error {
         reason = "called for its effect"
     )]
     pub fn handled(&self) -> Self {
-        self.0.is_handled.store(true, Relaxed);
+        self.0.is_dismissed.store(true, Relaxed);
         self.clone()
     }
 
@@ -184,7 +184,7 @@ impl Error {
 
     /// Whether the application has called [`handled`](Self::handled), so that no response is about it.
     pub(crate) fn is_dismissed(&self) -> bool {
-        self.0.is_handled.load(Relaxed)
+        self.0.is_dismissed.load(Relaxed)
     }
 
     /// Whether an exceeded limit allows no call at all, whatever its cost.

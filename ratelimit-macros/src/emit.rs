@@ -133,7 +133,7 @@ impl<'a> Emitter<'a> {
 
     fn decide(&self, site: &Site, fields: &TokenStream) -> TokenStream {
         let private = &self.private;
-        let call = if let Some(policy) = &self.options.policy {
+        if let Some(policy) = &self.options.policy {
             let (value, borrowed) = (&policy.value, local("__policy"));
             let value = quote_spanned!(near(value)=> &(#value));
             let call_options = self.call_options(&quote!(#private::options_of(#borrowed)));
@@ -141,20 +141,19 @@ impl<'a> Emitter<'a> {
                 let #borrowed: &#private::Policy = #value;
                 #private::decide(&#private::call_of(#borrowed, #call_options), #fields)
             });
-        } else {
-            let (definition, numbers) = (self.definition(Some(site)), self.numbers());
-            let call_options = self.call_options(&quote!(#private::CallOptions::new()));
-            let owner = match (&self.options.name, site.has_receiver) {
-                (Some(_), _) => quote!(""),
-                (None, true) => quote!(::core::any::type_name::<Self>()),
-                (None, false) => quote!({
-                    fn __here() {}
-                    ::core::any::type_name_of_val(&__here)
-                }),
-            };
-            let calendars = self.calendars();
-            quote!(#private::Call::new(#definition.get(#owner), &#numbers, &[#(#calendars),*], #call_options))
+        }
+        let (definition, numbers) = (self.definition(Some(site)), self.numbers());
+        let call_options = self.call_options(&quote!(#private::CallOptions::new()));
+        let owner = match (&self.options.name, site.has_receiver) {
+            (Some(_), _) => quote!(""),
+            (None, true) => quote!(::core::any::type_name::<Self>()),
+            (None, false) => quote!({
+                fn __here() {}
+                ::core::any::type_name_of_val(&__here)
+            }),
         };
+        let calendars = self.calendars();
+        let call = quote!(#private::Call::new(#definition.get(#owner), &#numbers, &[#(#calendars),*], #call_options));
         quote!(#private::decide(&#call, #fields))
     }
 

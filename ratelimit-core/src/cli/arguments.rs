@@ -133,7 +133,7 @@ pub(super) struct Caller {
     #[arg(long)]
     pub(super) global: bool,
     /// How many leading bits of an IPv6 address the service takes as one caller
-    #[arg(long, value_name = "BITS", default_value_t = 64, help_heading = None::<&str>)]
+    #[arg(long, value_name = "BITS", default_value_t = crate::address::IPV6_PREFIX, help_heading = None::<&str>)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=128))]
     pub(super) ipv6_prefix: u8,
 }

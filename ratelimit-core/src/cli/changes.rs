@@ -14,7 +14,7 @@ use crate::time::{DAY, Micros};
 const KEPT_FOR: Micros = 366 * DAY;
 
 pub(super) async fn overrides() -> Result<Output, Abort> {
-    let service = Service::locate(64).await?;
+    let service = Service::locate().await?;
     let lists = service.lists().await.map_err(Abort::failed)?;
     let (entries, changes) = (&lists.overrides.lines, lists.changes.lines.iter().rev());
     let json = json!({
@@ -45,7 +45,7 @@ pub(super) async fn overrides() -> Result<Output, Abort> {
 }
 
 pub(super) async fn unset(id: &str, author: &Author) -> Result<Output, Abort> {
-    let service = Service::locate(64).await?;
+    let service = Service::locate().await?;
     let fleet = service.deployment.lists().await.map_err(Abort::failed)?;
     let lists = fleet.read().await.map_err(Abort::failed)?;
     let missing = || {

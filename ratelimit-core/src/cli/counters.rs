@@ -39,7 +39,7 @@ pub(super) async fn watch(scope: &Scope, pause: Duration, as_json: bool) -> Resu
 }
 
 pub(super) async fn top(scope: &Scope) -> Result<Output, Abort> {
-    let (service, keeps) = (Service::locate(64).await?, &|row: &Row| row.counter.is_in_use());
+    let (service, keeps) = (Service::locate().await?, &|row: &Row| row.counter.is_in_use());
     let findings =
         Survey { scope, wants: &|_| true, keeps, clears: false }.run(&service.deployment).await?;
     let headline = match findings.total {
@@ -58,12 +58,12 @@ pub(super) async fn reset(
     let selection = Selection::new(caller)?;
     if caller.global && scope.policy.is_none() {
         let message = "--global would clear the shared budgets of every policy: add --policy";
-        return Err(Abort(Exit::Misused, message.into()));
+        return Err(Abort::misused(message));
     }
     let wants = &|name: &_| selection.covers(name);
     // A ban that has ended is listed, since forgetting its steps shortens the next one.
     let keeps = &|row: &Row| row.counter.is_in_use() || row.is_ban();
-    let Service { deployment, .. } = &Service::locate(caller.ipv6_prefix).await?;
+    let Service { deployment, .. } = &Service::locate_with(caller.ipv6_prefix).await?;
     if !dry_run && !yes && io::stdin().is_terminal() {
         let keeps = &|row: &Row| row.counter.is_in_use() && row.name.limit.window >= DAY;
         if let total @ 1.. =

@@ -7,6 +7,7 @@ mod check;
 mod counters;
 mod flags;
 mod output;
+mod policies;
 mod question;
 mod replay;
 mod row;
@@ -39,7 +40,7 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command, as_json: bool) -> Result<Exit, Abort> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| Abort(Exit::Failed, format!("cannot start: {error}")))?;
+    let runtime = runtime.map_err(|error| Abort::failed(format!("cannot start: {error}")))?;
     let exit = runtime.block_on(answer(command, as_json));
     // Dropping the runtime would wait for a name lookup that has been given up on.
     runtime.shutdown_background();
@@ -56,7 +57,7 @@ async fn answer(command: Command, as_json: bool) -> Result<Exit, Abort> {
         Command::Reset { caller, scope, dry_run, yes } => {
             counters::reset(&caller, &scope, dry_run, yes).await?
         }
-        Command::Policies => catalogue::policies().await?,
+        Command::Policies => policies::run().await?,
         Command::Set(set) => set.run().await?,
         Command::Unset { id, author } => changes::unset(&id, &author).await?,
         Command::Overrides => changes::overrides().await?,

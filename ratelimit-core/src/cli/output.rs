@@ -74,7 +74,7 @@ impl Output {
         match written {
             // A reader such as `head` has all that it wants.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Abort(Exit::Failed, format!("cannot write the answer: {error}")))
+                Err(Abort::failed(format!("cannot write the answer: {error}")))
             }
             written => Ok(written.is_ok()),
         }

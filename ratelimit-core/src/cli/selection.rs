@@ -1,7 +1,7 @@
 //! Which counters are those of the caller that the flags name.
 
 use super::arguments::Caller;
-use super::output::{Abort, Exit};
+use super::output::Abort;
 use crate::RateContext;
 use crate::store::redis::format::{ParsedKey, StoredValue};
 
@@ -30,7 +30,7 @@ impl Selection {
         for (name, value) in builtin.chain(own) {
             if context.get(name).is_some() {
                 let message = format!("`{name}` is given twice: name one caller at a time");
-                return Err(Abort(Exit::Misused, message));
+                return Err(Abort::misused(message));
             }
             context = context.with(name, value);
             let alone = RateContext::new().with(name, value);
@@ -42,7 +42,7 @@ impl Selection {
         if values.is_empty() && !caller.global {
             let message = "name a caller, with --user, --ip, --client-id, --project, --namespace, \
                            --field or --global";
-            return Err(Abort(Exit::Misused, message.into()));
+            return Err(Abort::misused(message));
         }
         Ok(Self { context, values, has_global: caller.global })
     }

@@ -1,6 +1,6 @@
 //! The service that the variables describe.
 
-use super::output::{Abort, Exit};
+use super::output::Abort;
 use crate::env::Env;
 use crate::limiter::{Inspector, Mode, OVERRIDES};
 use crate::overrides::file;
@@ -14,7 +14,12 @@ pub(super) struct Service {
 }
 
 impl Service {
-    pub(super) async fn locate(ipv6_prefix: u8) -> Result<Self, Abort> {
+    pub(super) async fn locate() -> Result<Self, Abort> {
+        Self::locate_with(crate::address::IPV6_PREFIX).await
+    }
+
+    /// No variable says how the service groups IPv6 addresses, so a command that names a caller must.
+    pub(super) async fn locate_with(ipv6_prefix: u8) -> Result<Self, Abort> {
         let builder = LimiterBuilder::from_env().map_err(Abort::misused)?.ipv6_prefix(ipv6_prefix);
         let reason = match builder.mode() {
             Mode::Redis => {
@@ -25,7 +30,7 @@ impl Service {
             Mode::Memory => "`memory`, so each process of the service keeps its counters to itself",
             Mode::Disabled => "`disabled`, so the service keeps no counters",
         };
-        Err(Abort(Exit::Misused, format!("there is nothing to read: RATE_LIMIT_MODE is {reason}")))
+        Err(Abort::misused(format!("there is nothing to read: RATE_LIMIT_MODE is {reason}")))
     }
 
     pub(super) async fn lists(&self) -> Result<Snapshot, String> {

@@ -3,10 +3,11 @@
 use clap::Args;
 use serde_json::json;
 
-use super::catalogue::{Catalogue, allows};
+use super::catalogue::Catalogue;
 use super::changes::{self, describe};
 use super::flags::{Author, field};
 use super::output::{Abort, Exit, Output, moment};
+use super::policies::allows;
 use super::service::{Service, overrides_file};
 use crate::Override;
 use crate::fleet::Shared;
@@ -74,7 +75,7 @@ struct Whom {
 impl Set {
     pub(super) async fn run(self) -> Result<Output, Abort> {
         let (shared, entry) = self.entry().map_err(Abort::misused)?;
-        let service = Service::locate(64).await?;
+        let service = Service::locate().await?;
         let fleet = service.deployment.lists().await.map_err(Abort::failed)?;
         let lists = fleet.read().await.map_err(Abort::failed)?;
         let (catalogue, mut errors) = (Catalogue::new(&lists), Vec::new());

@@ -35,7 +35,7 @@ pub(super) async fn status(
     cost: Option<u64>,
 ) -> Result<Output, Abort> {
     let (selection, mut errors) = (Selection::new(caller)?, Vec::new());
-    let service = Service::locate(caller.ipv6_prefix).await?;
+    let service = Service::locate_with(caller.ipv6_prefix).await?;
     let survey = Survey {
         scope: &Scope { rows: scope.rows.max(MOST_JUDGED), ..scope.clone() },
         wants: &|name| selection.covers(name) || name.limit.fields.is_empty(),

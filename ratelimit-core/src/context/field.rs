@@ -40,8 +40,8 @@ pub(crate) struct Field {
     pub(super) place: Place,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
 /// Where a context keeps a field: in its own place, or among the others under this name.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Place {
     Builtin(Builtin),
     Extra(PackedValue),

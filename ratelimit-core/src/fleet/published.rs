@@ -123,17 +123,19 @@ impl Amount {
             Self::Constant(number)
         }
     }
+
+    pub(crate) fn number(self) -> Option<u64> {
+        if let Self::Constant(number) = self { number.up_to(MAX_NUMBER) } else { None }
+    }
 }
 
 /// One that was not given is empty.
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Constant(Number::OMITTED) => Ok(()),
-            Self::Constant(Number::UNLIMITED) => f.write_str("unlimited"),
-            Self::Constant(number) if number.up_to(MAX_NUMBER).is_some() => {
-                write!(f, "{}", number.up_to(MAX_NUMBER).unwrap_or_default())
-            }
+        match (*self, self.number()) {
+            (_, Some(number)) => number.fmt(f),
+            (Self::Constant(Number::OMITTED), _) => Ok(()),
+            (Self::Constant(Number::UNLIMITED), _) => f.write_str("unlimited"),
             _ => f.write_str("computed"),
         }
     }

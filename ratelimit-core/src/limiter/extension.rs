@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::admitted::AdmittedCall;
 use super::decision::refuse;
 use super::pending::PendingDecision;
-use super::permit::{Call, Order, Permit};
+use super::permit::{Order, Permit, State};
 use crate::Integer;
 use crate::algorithm::Charge;
 use crate::error::{Error, Reason};
@@ -52,8 +52,8 @@ impl Permit {
     pub(super) async fn extend_by(&self, amounts: Vec<(Box<str>, Number)>) -> Result<(), Error> {
         let call = match self.call.as_deref() {
             None => return Ok(()),
-            Some(Call::Admitted(call)) => call,
-            Some(Call::Undecided { orders, .. }) => {
+            Some(State::Admitted(call)) => call,
+            Some(State::Undecided { orders, .. }) => {
                 drop(orders.send(Order::Extend(amounts)));
                 return Ok(());
             }

@@ -1,18 +1,15 @@
 //! Asks the limiter's own code what a service would decide, for the command line.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::builder::LimiterBuilder;
 use super::engine::Engine;
 use super::limiter::Limiter;
 use crate::overrides::Live;
 use crate::policy::Call;
+use crate::store::redis::inspect::SHORTEST_TIMEOUT;
 use crate::store::redis::lists::Snapshot;
 use crate::{ConfigError, Error, OnStoreFailure, Overrides, RateContext, Usage, fleet};
-
-/// A person can wait longer than a request can.
-const SHORTEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A limiter that only peeks, and so is no part of the fleet.
 pub(crate) struct Inspector {

@@ -18,6 +18,8 @@ mod permit;
 mod planning;
 mod queues;
 #[cfg(feature = "redis")]
+mod redis_builder;
+#[cfg(feature = "redis")]
 mod redis_options;
 mod task_locals;
 mod waiters;

@@ -36,10 +36,10 @@ use crate::{Error, Integer, LimitStatus, background};
 /// ```
 pub struct Permit {
     /// This is `None` where there is nothing left to do or to tell, which spares most calls an allocation.
-    pub(super) call: Option<Box<Call>>,
+    pub(super) call: Option<Box<State>>,
 }
 
-pub(super) enum Call {
+pub(super) enum State {
     Admitted(Mutex<AdmittedCall>),
     /// A call to a shadow policy, which has gone on while its decision is made in the background.
     Undecided {
@@ -62,7 +62,7 @@ impl Permit {
     #[inline]
     pub(super) fn new(engine: &Arc<Engine>, plan: &mut Plan<'_>) -> Self {
         let is_needed = plan.may_adjust();
-        let call = || Box::new(Call::Admitted(AdmittedCall::new(engine, plan).into()));
+        let call = || Box::new(State::Admitted(AdmittedCall::new(engine, plan).into()));
         Self { call: is_needed.then(call) }
     }
 
@@ -87,7 +87,7 @@ impl Permit {
                 }
             }
         });
-        Ok(Self { call: Some(Box::new(Call::Undecided { orders, has_slots })) })
+        Ok(Self { call: Some(Box::new(State::Undecided { orders, has_slots })) })
     }
 
     /// Drops the permit, in a way that is sure to be inlined.
@@ -136,8 +136,8 @@ impl Permit {
     fn record_number(&self, id: &str, cost: Number) {
         match self.call.as_deref() {
             None => {}
-            Some(Call::Admitted(call)) => call.lock().record(id, cost),
-            Some(Call::Undecided { orders, .. }) => {
+            Some(State::Admitted(call)) => call.lock().record(id, cost),
+            Some(State::Undecided { orders, .. }) => {
                 drop(orders.send(Order::Record(id.into(), cost)));
             }
         }
@@ -172,23 +172,23 @@ impl Permit {
     #[cfg(feature = "_web")]
     pub(crate) fn has_slots(&self) -> Option<bool> {
         match self.call.as_deref()? {
-            Call::Admitted(call) => {
+            State::Admitted(call) => {
                 let plan = &call.lock().plan;
                 (!plan.items.is_empty()).then(|| plan.slots().next().is_some())
             }
-            Call::Undecided { has_slots, .. } => Some(*has_slots),
+            State::Undecided { has_slots, .. } => Some(*has_slots),
         }
     }
 
     pub(super) fn admitted(&self) -> Option<&Mutex<AdmittedCall>> {
         match self.call.as_deref()? {
-            Call::Admitted(call) => Some(call),
-            Call::Undecided { .. } => None,
+            State::Admitted(call) => Some(call),
+            State::Undecided { .. } => None,
         }
     }
 }
 
-impl Call {
+impl State {
     fn close(self, ending: Ending) -> Confirmation {
         match self {
             Self::Admitted(call) => call.into_inner().close(ending),

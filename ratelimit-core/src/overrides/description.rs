@@ -85,10 +85,7 @@ fn line(index: &Index, clause: &Clause) -> String {
 fn words(clause: &Clause) -> String {
     let value = match &clause.setting {
         Setting::Exempt => return clause.subject(),
-        Setting::Mode(OverrideMode::Enforce) => "enforce".into(),
-        Setting::Mode(OverrideMode::Shadow) => "shadow".into(),
-        Setting::Mode(OverrideMode::Off) => "off".into(),
-        Setting::Mode(OverrideMode::Block) => "block".into(),
+        Setting::Mode(mode) => format!("{mode:?}").to_lowercase(),
         Setting::Number(_, number) | Setting::Burst(_, number) => {
             number.up_to(MAX_NUMBER).map_or("unlimited".into(), |number| number.to_string())
         }

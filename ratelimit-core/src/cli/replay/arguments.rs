@@ -48,7 +48,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
     pub(super) reorder: Micros,
     /// How many leading bits of an IPv6 address are one caller
-    #[arg(long, value_name = "BITS", default_value_t = 64)]
+    #[arg(long, value_name = "BITS", default_value_t = crate::address::IPV6_PREFIX)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=128))]
     pub(super) ipv6_prefix: u8,
     /// List at most this many callers for each limit, the most denied first

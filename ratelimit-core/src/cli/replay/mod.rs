@@ -44,16 +44,15 @@ use crate::grammar::MAX_LIMITS;
 const WAITING_BATCHES: usize = 16;
 
 pub(super) async fn run(mut arguments: Arguments) -> Result<Output, Abort> {
-    let misused = |message| Abort(Exit::Misused, message);
     if arguments.files.is_empty() {
         if io::stdin().is_terminal() {
-            return Err(misused("name a log to replay, or pipe one in".into()));
+            return Err(Abort::misused("name a log to replay, or pipe one in"));
         }
         arguments.files.push("-".into());
     }
-    check(&arguments).map_err(misused)?;
-    let schema = Schema::new(&arguments).map_err(misused)?;
-    let mut tally = Tally::new(&arguments, &schema).map_err(misused)?;
+    check(&arguments).map_err(Abort::misused)?;
+    let schema = Schema::new(&arguments).map_err(Abort::misused)?;
+    let mut tally = Tally::new(&arguments, &schema).map_err(Abort::misused)?;
     let arguments = Arc::new(arguments);
     // Many requests wait to be put in order, so each has little more room than its keys need.
     let intake = match schema.keys.len() {
@@ -102,22 +101,21 @@ async fn replay<const KEYS: usize>(
     schema: Schema,
     tally: &mut Tally,
 ) -> Result<Intake, Abort> {
-    let failed = |message| Abort(Exit::Failed, message);
     let (sender, batches) = mpsc::sync_channel(WAITING_BATCHES);
     let (progress, arguments) = (progress(arguments), Arc::clone(arguments));
     let bar = progress.clone();
     let reader = thread::Builder::new()
         .spawn(move || intake::read::<KEYS>(&arguments, &schema, &bar, &sender))
-        .map_err(|error| failed(format!("cannot start a thread: {error}")))?;
+        .map_err(|error| Abort::failed(format!("cannot start a thread: {error}")))?;
     for batch in batches {
         for request in &batch {
             let added = tally.add(request.time, request.cost, &request.ids).await;
-            added.map_err(|error| failed(error.to_string()))?;
+            added.map_err(Abort::failed)?;
         }
     }
     let intake = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     progress.finish_and_clear();
-    intake.map_err(|message| Abort(Exit::Misused, message))
+    intake.map_err(Abort::misused)
 }
 
 /// Returns a bar of the bytes that have been read, which shows only on a terminal.

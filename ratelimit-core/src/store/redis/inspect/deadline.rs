@@ -1,11 +1,13 @@
 //! Waits for Redis on a person's behalf, and puts its errors in their words.
 
+use std::fmt::Display;
 use std::time::Duration;
 
+use crate::store::error::{Cause, StoreError};
 use crate::store::redis::client::Settings;
 
 /// A person can wait longer than a request can, but not for ever.
-const SHORTEST_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const SHORTEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Awaits Redis for a bounded time, and words its failure.
 pub(super) async fn with_deadline<T>(
@@ -17,6 +19,11 @@ pub(super) async fn with_deadline<T>(
         Ok(result) => result.map_err(|error| describe(&error)),
         Err(_) => Err(format!("no answer within {timeout:?}")),
     }
+}
+
+/// Names the server that something went wrong at, as a service's log would.
+pub(super) fn at_node(node: impl Display, cause: impl Display) -> String {
+    StoreError::at_node(Cause::Connection, node, cause).to_string()
 }
 
 pub(super) fn describe(error: &redis::RedisError) -> String {

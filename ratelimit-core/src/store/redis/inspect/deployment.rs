@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use futures_util::future::select_ok;
 
-use super::deadline::with_deadline;
+use super::deadline::{at_node, with_deadline};
 use super::fleet::FleetLists;
 use super::primary::Primary;
-use crate::store::error::{Cause, StoreError};
 use crate::store::redis::client::{ALL_HASH_SLOTS, Layout, Topology, discovery};
 use crate::store::redis::settings::RedisSettings;
 
@@ -32,7 +31,7 @@ impl Deployment {
             let asking = select_ok(seeds.iter().map(|seed| Box::pin(ask(seed))));
             let answer = with_deadline(client, asking).await.map_err(|cause| {
                 let seeds: Vec<_> = seeds.iter().map(ToString::to_string).collect();
-                StoreError::at_node(Cause::Connection, seeds.join(", "), cause).to_string()
+                at_node(seeds.join(", "), cause)
             });
             answer?.0
         };

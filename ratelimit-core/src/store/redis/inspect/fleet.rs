@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::deadline::with_deadline;
+use super::deadline::{at_node, with_deadline};
 use super::primary::Primary;
-use crate::store::error::{Cause, StoreError};
 use crate::store::redis::lists::{Line, Lists, Snapshot};
 
 pub(crate) struct FleetLists {
@@ -34,8 +33,6 @@ impl FleetLists {
 
     async fn ask<T>(&self, work: impl Future<Output = redis::RedisResult<T>>) -> Result<T, String> {
         let answer = with_deadline(&self.lists.settings.client, work).await;
-        answer.map_err(|cause| {
-            StoreError::at_node(Cause::Connection, &self.address, cause).to_string()
-        })
+        answer.map_err(|cause| at_node(&self.address, cause))
     }
 }

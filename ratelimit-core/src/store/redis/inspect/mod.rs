@@ -7,5 +7,6 @@ mod fleet;
 mod primary;
 
 pub(crate) use self::audit::Audit;
+pub(crate) use self::deadline::SHORTEST_TIMEOUT;
 pub(crate) use self::deployment::Deployment;
 pub(crate) use self::primary::Primary;

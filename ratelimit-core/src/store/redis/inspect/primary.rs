@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use redis::{Cmd, ConnectionAddr, FromRedisValue, Pipeline, Value};
 
-use super::deadline::with_deadline;
-use crate::store::error::{Cause, StoreError};
+use super::deadline::{at_node, with_deadline};
 use crate::store::redis::client::remedy::at_first_exchange;
 use crate::store::redis::client::{Connection, Topology};
 use crate::store::redis::format::{ParsedKey, StoredCounter};
@@ -67,7 +66,7 @@ impl<'a> Primary<'a> {
             }
             Err(cause) => Err(cause),
         }
-        .map_err(|cause| StoreError::at_node(Cause::Connection, address, cause).to_string())
+        .map_err(|cause| at_node(address, cause))
     }
 
     /// The next few keys that are named like counters, of one policy or of all, until there are no more.
@@ -143,7 +142,7 @@ impl<'a> Primary<'a> {
     }
 
     pub(super) fn error(&self, cause: &str) -> String {
-        StoreError::at_node(Cause::Connection, self.address, cause).to_string()
+        at_node(self.address, cause)
     }
 }
 
