@@ -178,7 +178,7 @@ impl Limiter {
 
     /// Tries the store, and says how it is doing. A failing Redis node is reported without waiting.
     ///
-    /// The first time, it also waits for the shared overrides, so it suits a readiness check.
+    /// The first time, it also waits for the shared overrides, so await it once before you serve.
     pub async fn health(&self) -> Health {
         let Some(engine) = &self.engine else { return Health::default() };
         let mut health = Health::default();
