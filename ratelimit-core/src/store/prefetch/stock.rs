@@ -90,6 +90,8 @@ pub(super) struct Stock {
     awaited: Option<(u64, watch::Receiver<()>)>,
     /// When it may next ask for a slice.
     ask_after: Micros,
+    /// When it may next spend one.
+    spend_after: Micros,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -100,9 +102,8 @@ struct Demand {
 }
 
 impl Stock {
-    /// No slice is spent from a counter that is known to be overspent.
     pub(super) fn covers(&self, charge: &Charge, now: Moment) -> bool {
-        self.balance.used <= charge.capacity
+        now.steady >= self.spend_after
             && self.slices.iter().any(|slice| slice.covers(charge.cost, now))
     }
 
@@ -123,11 +124,19 @@ impl Stock {
     }
 
     pub(super) fn held(&self) -> u64 {
-        unspent(&self.slices) + self.awaited.as_ref().map_or(0, |(size, _)| *size)
+        unspent(&self.slices) + self.awaited_size()
     }
 
-    pub(super) fn note_overspend(&mut self, amount: u64) {
+    fn awaited_size(&self) -> u64 {
+        self.awaited.as_ref().map_or(0, |(size, _)| *size)
+    }
+
+    /// If that overfills the counter, no slice from before it is spent, even one that is still on its way.
+    pub(super) fn note_overspend(&mut self, amount: u64, charge: &Charge, now: Moment) {
         self.balance.used = self.balance.used.saturating_add(amount);
+        if self.balance.used.saturating_add(self.awaited_size()) > charge.capacity {
+            self.spend_after = now.steady + life(charge);
+        }
     }
 
     pub(super) fn note_balance(&mut self, balance: Balance, now: Moment) {

@@ -82,7 +82,7 @@ impl<S: Store> Store for Prefetch<S> {
                 && let Change::Overspend(_) | Change::LocalOverspend = change
                 && let Some(stock) = self.0.table(plan).lock().stock(&id(&plan.items[*at]))
             {
-                stock.note_overspend(*amount);
+                stock.note_overspend(*amount, &plan.items[*at].charge, Moment::now(&self.0.clock));
             }
         }
         self.0.inner.adjust(plan, adjustments)

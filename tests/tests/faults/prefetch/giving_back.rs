@@ -96,6 +96,17 @@ async fn an_overspend_that_fills_the_counter_ends_its_slices() {
 }
 
 #[tokio::test]
+async fn and_a_slice_that_is_on_its_way() {
+    let redis = Redis::start();
+    let relay = Proxy::to(&redis).await;
+    let limiter = about_to_ask(&relay).await;
+    let permit = limiter.check(&ROOMY, ANYONE).await.unwrap();
+    // The slice's reply comes meanwhile, with a balance from before the overspend.
+    permit.settle(1_000_000).await;
+    assert_eq!(admitted(&limiter, &ROOMY, ANYONE, 1).await, 0);
+}
+
+#[tokio::test]
 async fn a_dropped_limiter_gives_its_slices_back() {
     let (redis, clock) = (Redis::start(), ManualClock::new());
     let [dropped, survivor] = [(); 2].map(|()| on_clock(&redis.url(), &clock));
