@@ -111,22 +111,23 @@ pub(crate) fn disabled(_: &mut Report) {
     Report::overhead("Disabled, the call alone", bare, "one governor", theirs);
 }
 
+/// Each pass spans three sliding windows, so the first one grows every log to its full length.
 pub(crate) fn allocations(_: &mut Report) {
-    let (limiter, callers, runtime) = (Limiter::memory(), with_uuids(&callers(100, 0)), runtime());
+    let (clock, callers, runtime) = (ManualClock::new(), with_uuids(&callers(100, 0)), runtime());
+    let limiter = Limiter::builder().clock(&clock).build().unwrap();
     let search_all = || {
         runtime.block_on(limiter.scope(async {
             for caller in callers.iter().cycle().take(CALLS) {
+                clock.advance(Duration::from_millis(1));
                 assert!(caller.search().await);
             }
         }));
     };
-    search_all();
-    let counted = allocation_counter::measure(search_all);
-    let result = format!("{} allocations", counted.count_total);
+    let [first, second] = [(); 2].map(|()| allocation_counter::measure(search_all).count_total);
     Report::row(
-        "Memory, a million allowed calls with UUIDs, on existing counters",
-        &result,
-        "",
+        "Memory, a million allowed calls with UUIDs",
+        &format!("{second} allocations"),
+        &format!("the million that made and grew their 300 counters: {first}"),
         "",
     );
 }

@@ -32,24 +32,25 @@ impl Report {
 
     /// Draws a bar for each contest, on a logarithmic scale that starts at the peer's speed.
     pub(crate) fn draw(&self, path: &str) {
-        let x = |ratio: f64| 490.0 + 55.0 * ratio.log2();
-        let bottom = 40 + 26 * self.bars.len();
+        let x = |ratio: f64| 590.0 + 32.0 * ratio.log2();
+        let (start, bottom) = (x(1.0), 40 + 26 * self.bars.len());
         let mut svg = format!(
-            "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 860 {}' font-family='sans-serif' font-size='13'>\n\
+            "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 960 {}' font-family='sans-serif' font-size='13'>\n\
              <rect width='100%' height='100%' fill='white'/>\n\
-             <text x='490' y='22' font-weight='bold'>Times as fast as the peer (log scale)</text>\n",
+             <text x='{start}' y='22' font-weight='bold'>Times as fast as the peer (log scale)</text>\n",
             bottom + 28,
         );
-        for tick in [1, 2, 4, 8, 16, 32, 64] {
-            let (x, label) = (x(tick.into()), bottom + 16);
+        for tick in [0.25, 1.0, 4.0, 16.0, 64.0, 256.0] {
+            let (x, label) = (x(tick), bottom + 16);
             writeln!(svg, "<path d='M{x} 34V{bottom}' stroke='#ddd'/><text x='{x}' y='{label}' text-anchor='middle'>{tick}x</text>").unwrap();
         }
         for ((work, ratio), y) in self.bars.iter().zip((52..).step_by(26)) {
             let (end, label) = (x(*ratio), x(ratio.max(1.0)) + 6.0);
+            let colour = if *ratio < 1.0 { "#c05621" } else { "#2b6cb0" };
             writeln!(
                 svg,
-                "<text x='425' y='{y}' dy='4' text-anchor='end'>{work}</text>\
-                 <path d='M490 {y}H{end:.0}' stroke='#2b6cb0' stroke-width='16'/>\
+                "<text x='510' y='{y}' dy='4' text-anchor='end'>{work}</text>\
+                 <path d='M{start} {y}H{end:.0}' stroke='{colour}' stroke-width='16'/>\
                  <text x='{label:.0}' y='{y}' dy='4'>{ratio:.1}x</text>"
             )
             .unwrap();
