@@ -14,8 +14,10 @@ use crate::workers::Workers;
 use crate::workload;
 use crate::world::{LIMITERS, TIMEOUT, World};
 
-/// No fault of a relay lasts longer than this.
+/// No fault of a relay goes on for longer than this once it has been caused.
 pub(crate) const LONGEST: Duration = TIMEOUT.saturating_mul(3);
+/// How far the clients' clocks may differ.
+const SKEW: Duration = Duration::from_mins(1);
 
 /// A Redis that logs its writes, so that a restart may keep them or lose them.
 pub(crate) struct Server {
@@ -89,6 +91,12 @@ pub(crate) async fn cause(fault: Fault, world: &World, workers: &mut Workers, se
             relays[limiter].pace(gap);
             workload::flood(world, limiter).await;
             relays[limiter].pace(Duration::ZERO);
+        }
+        // A request from before such a leap must not arrive after it, as if its clock had stepped back.
+        Fault::LongOutage(_, leap) if leap > SKEW => {
+            (0..LIMITERS).for_each(|at| on_both(at, &|relay| relay.black_hole(2 * LONGEST)));
+            sleep(3 * LONGEST / 2).await;
+            world.leap(leap);
         }
         Fault::LongOutage(limiter, leap) => {
             on_both(limiter, &|relay| relay.black_hole(LONGEST));

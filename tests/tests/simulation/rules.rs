@@ -8,7 +8,7 @@ use ratelimit_core::{Limit, Period, Policy, RateContext};
 const PLENTY: u64 = 1_000_000;
 const YEAR: Duration = Duration::from_hours(366 * 24);
 const WINDOW: Duration = Duration::from_secs(5);
-const LONGEST_LIFE: Duration = Duration::from_secs(1);
+pub(crate) const LONGEST_LIFE: Duration = Duration::from_secs(1);
 const TEAMS: usize = 4;
 /// The time of day at which a calendar turns, which is early in a run.
 pub(crate) const TURN: Duration = Duration::from_secs(25);

@@ -18,7 +18,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use crate::history::{Call, Moment, Outcome, WorkerReport};
-use crate::rules::{PREFETCHED, Request, Rule};
+use crate::rules::{LONGEST_LIFE, PREFETCHED, Request, Rule};
 use crate::world::{LIMITERS, TIMEOUT, World};
 
 /// The rounds of calls in a shift, which all have one account.
@@ -84,15 +84,14 @@ impl Workers {
         self.living.iter().for_each(|(worker, _)| worker.relay.heal());
         for (worker, task) in self.living {
             task.await.unwrap();
-            worker.catch_up();
-            // A flush fails once for a settlement that was lost.
-            eventually("the worker has flushed", async || worker.limiter.flush().await.is_ok())
-                .await;
+            worker.shut_down().await;
             let lost_settlements = worker.limiter.health().await.lost_settlements();
             reports.push(WorkerReport { lost_settlements, ..worker.report().await });
         }
         for worker in self.killed {
             reports.push(WorkerReport { was_killed: true, ..worker.report().await });
+            worker.relay.heal();
+            worker.shut_down().await;
         }
         reports
     }
@@ -164,6 +163,14 @@ impl Worker {
         let now = self.world.now();
         self.clock.set(UNIX_EPOCH + now.clock);
         now
+    }
+
+    /// Leaves the limiter no work. With some it would outlive its relay, and reach the next to have that port.
+    async fn shut_down(&self) {
+        self.catch_up();
+        // A flush fails once for a settlement that was lost.
+        eventually("the worker has flushed", async || self.limiter.flush().await.is_ok()).await;
+        self.clock.advance(LONGEST_LIFE);
     }
 
     async fn report(&self) -> WorkerReport {
