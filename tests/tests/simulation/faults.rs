@@ -92,15 +92,16 @@ pub(crate) async fn cause(fault: Fault, world: &World, workers: &mut Workers, se
             workload::flood(world, limiter).await;
             relays[limiter].pace(Duration::ZERO);
         }
-        // A request from before such a leap must not arrive after it, as if its clock had stepped back.
-        Fault::LongOutage(_, leap) if leap > SKEW => {
-            (0..LIMITERS).for_each(|at| on_both(at, &|relay| relay.black_hole(2 * LONGEST)));
-            sleep(3 * LONGEST / 2).await;
-            world.leap(leap);
-        }
         Fault::LongOutage(limiter, leap) => {
-            on_both(limiter, &|relay| relay.black_hole(LONGEST));
-            sleep(LONGEST / 2).await;
+            // A request that crossed a longer leap would look like a clock that has stepped back.
+            // So then all are cut off, and what the relays still hold has time to drain first.
+            let (cut_off, drain) = if leap > SKEW {
+                (0..LIMITERS, LONGEST)
+            } else {
+                (limiter..limiter + 1, Duration::ZERO)
+            };
+            cut_off.for_each(|at| on_both(at, &|relay| relay.black_hole(drain + LONGEST)));
+            sleep(drain + LONGEST / 2).await;
             world.leap(leap);
         }
         Fault::Freeze(length) => {

@@ -77,7 +77,7 @@ pub(crate) enum Fault {
     CutReply(usize),
     /// A flood of calls meets a Redis that leaves this long between its replies.
     Backlog(usize, Duration),
-    /// The clock leaps this far while the limiter is cut off.
+    /// The clock leaps this far while the limiter is cut off. For over a minute, all of them are.
     LongOutage(usize, Duration),
     Freeze(Duration),
     Restart {

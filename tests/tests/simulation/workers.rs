@@ -170,6 +170,7 @@ impl Worker {
         self.catch_up();
         // A flush fails once for a settlement that was lost.
         eventually("the worker has flushed", async || self.limiter.flush().await.is_ok()).await;
+        // Each slice has a task that sleeps until its end.
         self.clock.advance(LONGEST_LIFE);
     }
 
