@@ -85,6 +85,7 @@ macro_rules! on_both_stores {
             }
 
             #[tokio::test]
+            #[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
             async fn redis() {
                 super::$scenario($crate::Store::Redis.into()).await;
             }

@@ -7,6 +7,7 @@ use redis::{FromRedisValue, RedisResult, ToRedisArgs};
 use tempfile::TempDir;
 
 use crate::patience::block_until;
+use crate::program::locate;
 use crate::{GENEROUS, Port};
 
 /// A real server on a free loopback port and a unix socket. It is killed when dropped.
@@ -52,7 +53,8 @@ impl Redis {
     /// Starts the server, with no data, after killing it if it runs.
     pub fn restart(&mut self) {
         self.kill();
-        let program = std::env::var_os("REDIS_SERVER").unwrap_or_else(|| "redis-server".into());
+        let program =
+            std::env::var_os("REDIS_SERVER").map_or_else(|| locate("redis-server"), Into::into);
         let log = std::fs::File::create(self.file("log")).unwrap();
         let mut process = Command::new(&program)
             .arg(self.file("redis.conf"))

@@ -1,12 +1,12 @@
 //! A proxy that spreads keys over several servers.
 
 use std::net::TcpStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use tempfile::TempDir;
 
 use crate::patience::block_until;
-use crate::{Port, Redis};
+use crate::{Port, Redis, program};
 
 /// A real twemproxy before two servers, on free loopback ports. It is killed when dropped.
 #[derive(Debug)]
@@ -34,7 +34,7 @@ impl Twemproxy {
             shards[1].port(),
         );
         std::fs::write(&configuration, text).unwrap();
-        let mut process = Command::new("nutcracker")
+        let mut process = program("nutcracker")
             .args(["--stats-addr", "127.0.0.1", "--stats-port", &ports[1].number().to_string()])
             .arg("--conf-file")
             .arg(configuration)
@@ -42,7 +42,7 @@ impl Twemproxy {
             .stderr(std::fs::File::create(&log).unwrap())
             .spawn()
             .unwrap_or_else(|error| {
-                panic!("cannot run nutcracker: {error}: `scripts/test` installs it")
+                panic!("cannot run nutcracker: {error}: `scripts/install full` installs it")
             });
         block_until("twemproxy has started", || {
             let log = || std::fs::read_to_string(&log).unwrap();

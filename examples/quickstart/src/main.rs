@@ -1,8 +1,5 @@
 //! The README's example: five exports are allowed, and the sixth is denied.
 
-// Your project does not need the next line. This package's `Cargo.toml` says why it is here.
-extern crate core_without_features as ratelimit_core;
-
 use ratelimit_core::{Error, Limiter, RateContext, rate_limited};
 
 #[rate_limited(window = "5m", per_project = 10, per_client_id = 5, per_namespace = 50)]

@@ -106,6 +106,7 @@ async fn a_flood_of_half_used_counters_frees_none_of_the_older_ones() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_full_local_fallback_shows_in_health() {
     let fx = Fixture::with(Store::Redis, Limiter::builder().max_counters(10));
     for id in 0..11 {

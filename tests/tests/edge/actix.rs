@@ -86,6 +86,7 @@ async fn a_denial_is_a_429_however_it_reaches_the_layer() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn the_settings_of_the_layer_apply() {
     let (limiter, _redis) = unavailable_limiter();
     let unavailable =

@@ -71,6 +71,7 @@ async fn a_429_is_not_about_a_refusal_that_was_handled_by_hand() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn each_refusal_has_its_status_its_safe_text_and_its_io_kind() {
     let (memory, (failing, _redis)) = (limiter(), unavailable_limiter());
     let (caller, nobody) = (RateContext::new().ip("192.0.2.1"), RateContext::new());

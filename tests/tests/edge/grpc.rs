@@ -168,6 +168,7 @@ async fn a_stream_that_went_on_after_a_denial_keeps_its_own_failure() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn other_refusals_have_codes_of_their_own_and_no_retry_info() {
     let (limiter, _redis) = unavailable_limiter();
     let client = Client::serve(layer().limiter(limiter), None).await;

@@ -62,6 +62,7 @@ async fn a_denial_is_a_503_that_shows_only_the_clients_own_limits() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn with_no_known_wait_the_client_is_told_one_second() {
     let (limiter, _redis) = unavailable_limiter();
     let failing = Site::serve(routes(&VENDOR).layer(layer().limiter(limiter))).await;

@@ -100,6 +100,7 @@ async fn a_call_that_can_never_fit_has_no_retry_after() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn an_unavailable_store_is_a_503_that_says_nothing_of_the_store() {
     let (limiter, _redis) = unavailable_limiter();
     let site = Site::serve(routes(&ONCE).layer(layer().limiter(limiter))).await;
@@ -111,6 +112,7 @@ async fn an_unavailable_store_is_a_503_that_says_nothing_of_the_store() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_call_that_is_shed_is_a_503_with_retry_after() {
     let redis = Redis::start();
     let builder = Limiter::builder().redis(redis.url()).timeout(10 * GENEROUS);

@@ -91,6 +91,7 @@ async fn a_cluster_of_one_shard_is_exact() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "full"), ignore = "run `scripts/test --full`")]
 async fn twemproxy_is_exact_and_the_log_asks_for_a_missing_hash_tag() {
     let logs = Logs::capture();
     for has_hash_tag in [true, false] {
@@ -143,6 +144,7 @@ async fn a_server_that_becomes_a_cluster_degrades_no_call() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "full"), ignore = "run `scripts/test --full`")]
 async fn a_proxy_that_gains_a_server_is_noticed() {
     let (logs, plain, proxy) = (Logs::capture(), Redis::start(), Twemproxy::start(false));
     let (url, switch) = switchable(plain.port()).await;
@@ -190,6 +192,7 @@ async fn a_refusal_of_time_gets_its_remedy_in_the_log_and_the_health() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "full"), ignore = "run `scripts/test --full`")]
 async fn a_connection_that_is_turned_away_names_the_setting() {
     let (proxy, node, plain) = (Twemproxy::start(true), one_shard_cluster(), Redis::start());
     let guarded = Redis::start_with("requirepass secret");

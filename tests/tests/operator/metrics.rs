@@ -99,6 +99,7 @@ async fn every_outcome_that_can_happen_has_a_series_from_the_first_call() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn an_outage_shows_in_the_breaker_and_as_degraded_decisions() {
     let timed = value("ratelimit_store_latency_seconds_count");
     let mut redis = Redis::start_with("requirepass metered-password");
@@ -132,6 +133,7 @@ async fn an_outage_shows_in_the_breaker_and_as_degraded_decisions() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn store_errors_are_counted_by_kind() {
     let errors = |kind| value(&format!("ratelimit_store_errors_total{{kind=\"{kind}\"}}"));
     let (refused, timeouts) = (errors("refused"), errors("timeout"));

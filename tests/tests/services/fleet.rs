@@ -48,12 +48,14 @@ fn user(name: impl std::fmt::Display) -> (&'static str, String) {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn one_user_exporting_sixty_projects_gets_five() {
     let export = |turn| (Way::Rest, user("ada"), format!("acme/{turn}"));
     assert_eq!(Fleet::start().exported(60, export).await, 5);
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn two_hundred_addresses_exporting_one_project_get_ten() {
     let export =
         |turn| (Way::Rest, ("x-forwarded-for", format!("192.0.2.{turn}")), "acme/site".into());
@@ -61,12 +63,14 @@ async fn two_hundred_addresses_exporting_one_project_get_ten() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_mix_of_ways_in_gets_five_in_all() {
     let export = |turn| (WAYS[turn / 2 % WAYS.len()], user("ada"), format!("acme/{turn}"));
     assert_eq!(Fleet::start().exported(40, export).await, 5);
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn denied_calls_use_none_of_the_namespace() {
     let fleet = Fleet::start();
     assert_eq!(fleet.exported(60, |turn| (Way::Web, user("ada"), format!("acme/{turn}"))).await, 5);

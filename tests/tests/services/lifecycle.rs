@@ -7,6 +7,7 @@ use ratelimit_tests::{Fetch, Proxy, Redis, Service, Site, eventually};
 use crate::{DISPATCH, FORGE};
 
 #[tokio::test(flavor = "multi_thread")]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_pause_of_our_own_degrades_no_call() {
     let redis = Redis::start();
     let proxy = Proxy::to(&redis).await;
@@ -31,6 +32,7 @@ async fn a_pause_of_our_own_degrades_no_call() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_stopping_service_waits_until_redis_has_its_refunds() {
     let redis = Redis::start();
     let proxy = Proxy::to(&redis).await;

@@ -41,6 +41,7 @@ fn dispatch_refuses_to_start_without_a_mode() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn an_unreachable_redis_stops_neither_start_up_nor_limiting() {
     let redis = Redis::stopped_with("");
     let forge = Service::start(FORGE, &[REDIS, ("REDIS_URL", &redis.url())]);

@@ -98,6 +98,7 @@ async fn a_reset_clears_the_counters_of_its_context_only(fx: Fixture) {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn threads_that_race_admit_exactly_the_limit() {
     static FORWARD: Policy =
         policy!(name = "p", window = "1h", per_user = 30, per_project = 40, global = 5000);

@@ -77,6 +77,7 @@ async fn a_refund_from_before_a_step_back_takes_nothing(fx: Fixture) {
 
 /// A client writes values that are ahead of the server's clock, as they are once that has stepped back.
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_step_back_of_the_servers_own_clock_leaves_no_long_wait() {
     for ahead in [HOUR, 40 * SECOND] {
         let (redis, clock) = (Redis::start(), ManualClock::new());
@@ -92,6 +93,7 @@ async fn a_step_back_of_the_servers_own_clock_leaves_no_long_wait() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn clients_whose_clocks_differ_a_little_refill_nothing_for_each_other() {
     let (redis, clocks) = (Redis::start(), [ManualClock::new(), ManualClock::new()]);
     clocks[0].advance(30 * SECOND);
@@ -107,6 +109,7 @@ async fn clients_whose_clocks_differ_a_little_refill_nothing_for_each_other() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn leases_are_still_renewed_after_a_step_back() {
     let fx = Fixture::new(ratelimit_tests::Store::Redis);
     let _running =
@@ -131,6 +134,7 @@ async fn in_memory_a_wait_follows_tokios_paused_time() {
 }
 
 #[tokio::test(start_paused = true)]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn on_redis_a_wait_under_paused_time_is_real_and_says_what_to_use() {
     let (logs, redis) = (Logs::capture(), Redis::start());
     let (limiter, started) = (on_redis(&redis, None), Instant::now());

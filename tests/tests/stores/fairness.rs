@@ -180,6 +180,7 @@ async fn twenty_paced_workers_get_no_denial_and_a_call_for_the_whole_limit_gets_
 }
 
 #[test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 fn a_thread_without_a_runtime_can_block_on_a_check_that_waits() {
     let redis = ratelimit_tests::Redis::start();
     let builder = Limiter::builder().redis(redis.url()).timeout(ratelimit_tests::GENEROUS);

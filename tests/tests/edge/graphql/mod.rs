@@ -190,6 +190,7 @@ async fn a_context_in_the_request_data_is_laid_over_the_one_in_scope() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn other_refusals_have_codes_of_their_own_and_give_nothing_away() {
     let (unavailable, _redis) = unavailable_limiter();
     let error =

@@ -12,6 +12,7 @@ fn findings(tool: &Tool, level: &str) -> Vec<String> {
 }
 
 #[test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 fn every_problem_is_reported_and_redis_is_still_tried() {
     let redis = Redis::start_with("maxmemory-policy allkeys-lru");
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -62,6 +63,7 @@ fn only_the_variables_of_the_mode_are_required() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 fn all_that_an_acl_lacks_is_named_and_the_manuals_acl_suffices() {
     let redis = Redis::start();
     let tool = Tool::on(&redis.url().replace("//", "//app:secret@"));
@@ -84,6 +86,7 @@ fn all_that_an_acl_lacks_is_named_and_the_manuals_acl_suffices() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 fn a_full_redis_is_a_problem() {
     let redis = Redis::start_with("maxmemory 1");
     let problems = findings(&Tool::on(&redis.url()), "problem");

@@ -31,6 +31,7 @@ fn start() -> (Redis, Tool) {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn every_algorithm_reads_as_the_limiter_peeks_it() {
     let (_redis, tool) = start();
     let policy = policy!(
@@ -89,6 +90,7 @@ async fn every_algorithm_reads_as_the_limiter_peeks_it() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn status_says_why_and_until_when() {
     let (_redis, tool) = start();
     let service = tool.service();
@@ -123,6 +125,7 @@ async fn status_says_why_and_until_when() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_caller_is_found_under_every_kind_of_key() {
     let (_redis, tool) = start();
     let service = tool.service();
@@ -175,6 +178,7 @@ async fn a_caller_is_found_under_every_kind_of_key() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn another_client_at_the_same_address_is_left_out_once_a_user_is_named() {
     let (_redis, tool) = start();
     let policy = policy!(name = "p", window = "1h", per(client_id, ip) = 9);
@@ -184,6 +188,7 @@ async fn another_client_at_the_same_address_is_left_out_once_a_user_is_named() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn status_lists_the_overrides_that_apply_and_works_without_them() {
     let (_redis, tool) = start();
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -204,6 +209,7 @@ async fn status_lists_the_overrides_that_apply_and_works_without_them() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn top_ranks_many_counters_by_scanning_its_own_prefix() {
     let (redis, tool) = start();
     let (service, policy) = (tool.service(), policy!(name = "api", window = "1h", per_user = 10));
@@ -224,6 +230,7 @@ async fn top_ranks_many_counters_by_scanning_its_own_prefix() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn reset_clears_what_is_named_and_leaves_shared_budgets() {
     let (redis, tool) = start();
     let service = tool.service();

@@ -33,6 +33,7 @@ async fn until_number_is(service: &Limiter, wanted: u64) {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn the_catalogue_has_limits_constant_numbers_and_options() {
     const MOST: u32 = 30;
     let redis = Redis::start();
@@ -78,6 +79,7 @@ async fn the_catalogue_has_limits_constant_numbers_and_options() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_change_reaches_every_process_under_the_released_acl_and_is_recorded() {
     let redis = Redis::start_with("user limiter on >pw ~rl:* +eval +evalsha +mget +set +del +time");
     let tool = Tool::on(&redis.url().replace("//", "//limiter:pw@"));
@@ -118,6 +120,7 @@ async fn a_change_reaches_every_process_under_the_released_acl_and_is_recorded()
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn an_entry_outlasts_a_failing_redis_and_ends_by_itself_whatever_our_clock_says() {
     let mut redis = Redis::start();
     let (tool, _) = started(&redis).await;
@@ -139,6 +142,7 @@ async fn an_entry_outlasts_a_failing_redis_and_ends_by_itself_whatever_our_clock
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_redis_that_lost_its_data_is_told_the_policies_again() {
     let redis = Redis::start();
     let (tool, service) = started(&redis).await;
@@ -151,6 +155,7 @@ async fn a_redis_that_lost_its_data_is_told_the_policies_again() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn operators_at_once_lose_no_change_and_the_last_hundred_are_kept() {
     let redis = Redis::start();
     let (tool, _) = started(&redis).await;
@@ -172,6 +177,7 @@ async fn operators_at_once_lose_no_change_and_the_last_hundred_are_kept() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn set_refuses_mistakes_and_warns_of_what_outranks_it() {
     let redis = Redis::start();
     let (tool, service) = started(&redis).await;
@@ -222,6 +228,7 @@ async fn set_refuses_mistakes_and_warns_of_what_outranks_it() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn malformed_entries_are_skipped_and_the_others_apply() {
     let (redis, logs) = (Redis::start(), Logs::capture());
     let (tool, service) = started(&redis).await;
@@ -243,6 +250,7 @@ async fn malformed_entries_are_skipped_and_the_others_apply() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn ten_thousand_entries_are_read_once_and_twenty_thousand_are_the_most() {
     let redis = Redis::start();
     let (tool, service) = started(&redis).await;
@@ -271,6 +279,7 @@ async fn ten_thousand_entries_are_read_once_and_twenty_thousand_are_the_most() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn check_looks_the_files_names_up() {
     let (redis, file) = (Redis::start(), tempfile::NamedTempFile::new().unwrap());
     let check = |policy: &str, limit: &str| {
@@ -297,6 +306,7 @@ async fn check_looks_the_files_names_up() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "full"), ignore = "run `scripts/test --full`")]
 async fn a_change_gets_through_a_proxy_that_ignores_hash_tags() {
     let proxy = Twemproxy::start(false);
     let tool = Tool::on(&proxy.url());

@@ -5,6 +5,7 @@ use ratelimit_tests::{Cluster, Redis, Twemproxy, one_shard_cluster};
 use super::Tool;
 
 #[test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 fn persistence_is_reported_and_its_absence_is_a_warning() {
     for (configuration, texts) in [
         ("", ["long windows and calendars, set appendonly", "0 problems, 1 warning"]),
@@ -19,6 +20,7 @@ fn persistence_is_reported_and_its_absence_is_a_warning() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 fn a_cluster_behind_single_passes_only_with_one_shard() {
     let node = one_shard_cluster();
     Tool::on(&node.url()).run("check").assert(0, &["each hash tag gets script calls of its own"]);
@@ -33,6 +35,7 @@ fn a_cluster_behind_single_passes_only_with_one_shard() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "full"), ignore = "run `scripts/test --full`")]
 fn twemproxy_passes_and_a_missing_hash_tag_is_named() {
     for has_hash_tag in [true, false] {
         let proxy = Twemproxy::start(has_hash_tag);
@@ -45,6 +48,7 @@ fn twemproxy_passes_and_a_missing_hash_tag_is_named() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 fn an_acl_without_time_gets_both_remedies() {
     let redis = Redis::start_with("user default on nopass ~* +@all -time");
     let tool = Tool::on(&redis.url());

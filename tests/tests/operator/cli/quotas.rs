@@ -27,6 +27,7 @@ async fn offend(limiter: &Limiter, user: &str) -> Duration {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn named_limits_and_calendars_are_shown_and_cleared() {
     let redis = Redis::start();
     let (tool, ada) = (Tool::on(&redis.url()), RateContext::new().user("ada"));
@@ -52,6 +53,7 @@ async fn named_limits_and_calendars_are_shown_and_cleared() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_period_that_is_only_remembered_is_not_in_use() {
     let redis = Redis::start();
     let (tool, turn) = (Tool::on(&redis.url()), SystemTime::now() - HOUR);
@@ -63,6 +65,7 @@ async fn a_period_that_is_only_remembered_is_not_in_use() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_ban_is_shown_in_force_and_reset_forgets_its_steps_even_after_its_end() {
     let redis = Redis::start();
     let tool = Tool::on(&redis.url());

@@ -13,6 +13,7 @@ fn ada() -> RateContext {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn it_follows_the_code_the_cost_and_the_overrides() {
     let redis = Redis::start();
     let tool = Tool::on(&redis.url());
@@ -60,6 +61,7 @@ async fn it_follows_the_code_the_cost_and_the_overrides() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_computed_number_is_the_last_one_applied_and_takes_the_cost() {
     let redis = Redis::start();
     let (tool, most, estimate) = (Tool::on(&redis.url()), 100, 60);
@@ -79,6 +81,7 @@ async fn a_computed_number_is_the_last_one_applied_and_takes_the_cost() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_limit_that_a_deploy_has_dropped_blocks_nobody() {
     let (redis, clock) = (Redis::start(), ManualClock::new());
     let tool = Tool::on(&redis.url());
@@ -96,6 +99,7 @@ async fn a_limit_that_a_deploy_has_dropped_blocks_nobody() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn it_says_when_it_lacks_the_services_own_overrides() {
     let redis = Redis::start();
     let tool = Tool::on(&redis.url());
@@ -139,6 +143,7 @@ fn random_setting(rng: &mut Rng, policy: &Policy) -> (String, String) {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn it_agrees_with_the_service_on_random_cases() {
     let (redis, file) = (Redis::start(), tempfile::NamedTempFile::new().unwrap());
     let tool = Tool::on(&redis.url()).with("RATE_LIMIT_OVERRIDES", file.path().to_str().unwrap());

@@ -20,6 +20,7 @@ fn at_terminal(tool: &Tool, arguments: &str, typed: &str) -> (i32, String) {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn on_a_terminal_reset_asks_before_it_clears_a_long_window() {
     let redis = Redis::start();
     let tool = Tool::on(&redis.url());
@@ -47,6 +48,7 @@ async fn on_a_terminal_reset_asks_before_it_clears_a_long_window() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn top_refreshes_until_its_reader_goes() {
     let redis = Redis::start();
     let tool = Tool::on(&redis.url());

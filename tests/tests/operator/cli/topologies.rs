@@ -31,12 +31,14 @@ async fn every_command_works(tool: &Tool) {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn one_server_with_a_password_and_a_database() {
     let redis = Redis::start_with("requirepass p@ss");
     every_command_works(&Tool::on(&(redis.url().replace("//", "//:p%40ss@") + "/3"))).await;
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_unix_socket_on_the_clients_clock() {
     let redis = Redis::start_with("rename-command TIME \"\"");
     let tool = Tool::on(&format!("unix://{}", redis.socket().display()));
@@ -45,6 +47,7 @@ async fn a_unix_socket_on_the_clients_clock() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn tls_with_a_private_authority() {
     let directory = tempfile::tempdir().unwrap();
     let file = |name: &str, pem: String| {
@@ -64,6 +67,7 @@ async fn tls_with_a_private_authority() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn sentinels_of_which_one_is_frozen() {
     let deployment = Sentinels::start_with("");
     let named = |name| Tool::on(&deployment.url()).with("RATE_LIMIT_REDIS_TOPOLOGY", name);
@@ -74,6 +78,7 @@ async fn sentinels_of_which_one_is_frozen() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_cluster_whole_and_with_a_node_down() {
     let mut cluster = Cluster::start();
     let tool = Tool::on(&cluster.url()).with("RATE_LIMIT_REDIS_TOPOLOGY", "cluster");

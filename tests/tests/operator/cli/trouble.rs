@@ -28,6 +28,7 @@ fn wrong_flags_are_answered_with_the_remedy() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 fn a_stopped_or_frozen_redis_ends_every_command() {
     let (stopped, frozen) = (Redis::stopped_with(""), Redis::start());
     frozen.freeze();
@@ -43,6 +44,7 @@ fn a_stopped_or_frozen_redis_ends_every_command() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 fn no_failure_shows_the_password() {
     let guarded = Redis::start_with("requirepass right");
     let echoing = Redis::start_with("rename-command AUTH \"\"\nrename-command HELLO \"\"");
@@ -64,6 +66,7 @@ fn no_failure_shows_the_password() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn garbage_keys_are_passed_over() {
     let redis = Redis::start();
     let tool = Tool::on(&redis.url());
@@ -90,6 +93,7 @@ async fn garbage_keys_are_passed_over() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_callers_value_cannot_reach_the_terminal() {
     let redis = Redis::start();
     let tool = Tool::on(&redis.url());

@@ -29,6 +29,7 @@ fn bills(gateway: &Service) -> Vec<u64> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn the_spend_recorded_is_the_spend_served() {
     let redis = Redis::start();
     let url = redis.url();
@@ -81,6 +82,7 @@ async fn the_spend_recorded_is_the_spend_served() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn a_pause_for_the_vendor_reaches_the_other_process() {
     let redis = Redis::start();
     let variables =

@@ -1,6 +1,6 @@
 //! What can be checked without a running Prometheus.
 
-use std::process::Command;
+use ratelimit_tests::program;
 
 use super::{DASHBOARD, FOLDER, dashboard, list, rule_values};
 
@@ -9,10 +9,11 @@ const ON_CALL: &str = include_str!("../../../../docs/on-call.md");
 const OBSERVABILITY: &str = include_str!("../../../../docs/observability.md");
 
 #[test]
+#[cfg_attr(not(feature = "full"), ignore = "run `scripts/test --full`")]
 fn promtool_accepts_the_rules_and_passes_their_tests() {
     for arguments in [["check", "rules", "alerts.yml"], ["test", "rules", "alerts.test.yml"]] {
-        let output = Command::new("promtool").args(arguments).current_dir(FOLDER).output();
-        let output = output.expect("cannot run promtool: `scripts/test` installs it");
+        let output = program("promtool").args(arguments).current_dir(FOLDER).output();
+        let output = output.expect("cannot run promtool: `scripts/install full` installs it");
         let said = [output.stdout, output.stderr].concat();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&said));
     }

@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::net::SocketAddr;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
-use ratelimit_tests::{Fetch, Port, Site, eventually};
+use ratelimit_tests::{Fetch, Port, Site, eventually, program};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -31,14 +31,14 @@ impl Prometheus {
         });
         std::fs::write(directory.path().join("prometheus.yml"), configuration.to_string()).unwrap();
         let log = directory.path().join("log");
-        let process = Command::new("prometheus")
+        let process = program("prometheus")
             .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
             .arg(format!("--web.listen-address={address}"))
             .current_dir(&directory)
             .stdin(Stdio::null())
             .stderr(File::create(&log).unwrap())
             .spawn()
-            .expect("cannot run prometheus: `scripts/test` installs it");
+            .expect("cannot run prometheus: `scripts/install full` installs it");
         let site = Site::at(address);
         let mut server = Self { process, site, _port: port, _directory: directory };
         eventually("Prometheus is ready", async || {

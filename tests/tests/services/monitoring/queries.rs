@@ -15,6 +15,7 @@ const VARIABLES: [(&str, &str); 4] =
     [("$job", "forge"), ("$policy", "export"), ("$__rate_interval", "5m"), ("$__range", "3h")];
 
 #[tokio::test]
+#[cfg_attr(not(feature = "full"), ignore = "run `scripts/test --full`")]
 async fn every_query_finds_data_and_real_trouble_raises_its_alerts() {
     let (mut redis, directory) = (Redis::start(), tempfile::tempdir().unwrap());
     let overrides = directory.path().join("limits.toml");

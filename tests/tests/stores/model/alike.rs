@@ -20,6 +20,7 @@ const ZONES: [&str; 5] =
 
 /// With changing numbers, zones and anchors, for which there is no naive model, and to the last unit.
 #[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn the_stores_answer_alike() {
     let stores = [Fixture::new(Store::Memory), Fixture::new(Store::Redis)];
     let start = stores[0].clock.now();
