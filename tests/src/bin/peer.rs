@@ -9,8 +9,8 @@
 use std::time::Duration;
 
 use ratelimit_core::{
-    Error, Limit, LimitStatus, Limiter, LimiterBuilder, ManualClock, Permit, Policy, RateContext,
-    rate_limited,
+    Error, Limit, LimitStatus, Limiter, LimiterBuilder, ManualClock, Period, Permit, Policy,
+    RateContext, rate_limited,
 };
 use serde_json::{Value, json};
 
@@ -100,7 +100,7 @@ fn policy(request: &Value) -> Policy {
 fn limit(described: &Value) -> Limit {
     let allowed = number(&described["number"]);
     let window = Duration::from_secs(number(&described["seconds"]));
-    match text(&described["kind"]) {
+    let limit = match text(&described["kind"]) {
         "sliding" => Limit::sliding(allowed, window),
         "fixed" => Limit::fixed(allowed, window),
         "bucket" => {
@@ -108,7 +108,13 @@ fn limit(described: &Value) -> Limit {
         }
         "concurrent" => Limit::concurrent(allowed),
         "distinct" => Limit::distinct(text(&described["member"]), allowed, window),
+        "calendar" => Limit::calendar(allowed, Period::Year),
+        "ban" => Limit::ban([window]),
         other => panic!("{other:?} is not a kind of limit"),
+    };
+    match described["name"].as_str() {
+        Some(name) => limit.name(name),
+        None => limit,
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 pub(crate) const KINDS: [&str; 5] = ["sliding", "fixed", "bucket", "concurrent", "distinct"];
 /// The kinds that add up costs.
@@ -16,18 +17,27 @@ const YEAR: u64 = 365 * 24 * HOUR;
 pub(crate) struct Limit {
     pub(crate) kind: &'static str,
     pub(crate) number: u64,
-    /// The window.
+    /// The window, or a ban's one step. A `calendar` is always a year's.
     pub(crate) seconds: u64,
     pub(crate) per: &'static [&'static str],
     pub(crate) burst: Option<u64>,
     /// The field that `distinct` counts.
     pub(crate) member: &'static str,
+    pub(crate) name: Option<&'static str>,
 }
 
 impl Limit {
     /// Allows each user `number` in a year. A `distinct` limit counts projects.
     pub(crate) fn new(kind: &'static str, number: u64) -> Self {
-        Self { kind, number, seconds: YEAR, per: &["user"], burst: None, member: "project" }
+        Self {
+            kind,
+            number,
+            seconds: YEAR,
+            per: &["user"],
+            burst: None,
+            member: "project",
+            name: None,
+        }
     }
 }
 
@@ -51,6 +61,13 @@ impl Call {
         let mut call = self.clone();
         call.context.insert(field, Some(value.into()));
         call
+    }
+
+    /// Gives the request that has a peer do `action` with this call.
+    pub(crate) fn request(&self, action: &str) -> Value {
+        let mut request = json!(self);
+        request["do"] = action.into();
+        request
     }
 
     pub(crate) fn costing(&self, cost: u64) -> Self {

@@ -1,9 +1,16 @@
 //! Each build's `ratelimit` program, on the counters that the other build wrote.
 
+use std::time::{Duration, Instant};
+
+use ratelimit_tests::GENEROUS;
+
 use crate::call::{Call, KINDS, Limit};
 use crate::deployment::{Build, Deployment, Order};
 
-in_both_orders!(it_lists_and_resets_the_other_builds_counters);
+in_both_orders!(
+    it_lists_and_resets_the_other_builds_counters,
+    a_shared_override_reaches_the_other_build
+);
 
 fn it_lists_and_resets_the_other_builds_counters(order: Order) {
     let deployment = Deployment::start();
@@ -25,6 +32,20 @@ fn it_lists_and_resets_the_other_builds_counters(order: Order) {
 
         deployment.command_line(reader, &["reset", "--user", user]);
         assert_eq!(peer.remaining(&call), [3; 5]);
+    }
+}
+
+fn a_shared_override_reaches_the_other_build(order: Order) {
+    let deployment = Deployment::start();
+    let [writer, reader] = order.builds();
+    let set = "set --policy shared --user ada --limit user:sliding:365d=7 --for 1h --force";
+    deployment.command_line(writer, &set.split(' ').collect::<Vec<_>>());
+
+    let (mut peer, call) = (deployment.peer(reader), Call::new([Limit::new("sliding", 3)]));
+    let start = Instant::now();
+    while peer.remaining(&call) != [7] {
+        assert!(start.elapsed() < GENEROUS, "the override did not arrive");
+        std::thread::sleep(Duration::from_millis(20));
     }
 }
 

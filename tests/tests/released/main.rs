@@ -1,6 +1,7 @@
 //! Today's build and the released one on one Redis, under the released ACL, as in a rolling deploy.
 //!
-//! The first test to run compiles the released commit, which must be in this clone's history.
+//! The first test to run compiles the released commit, which must be in this clone's history, into
+//! the user's cache.
 //!
 //! To add a scenario, write a `fn(Order)` and name it in `in_both_orders!`. For a feature that the
 //! release lacks, make a `Limiter` in the test itself, on `Deployment::url`.
@@ -29,4 +30,5 @@ mod deployment;
 mod peer;
 mod prefetch;
 mod quotas;
+mod recorded;
 mod values;

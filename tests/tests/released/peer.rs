@@ -71,6 +71,10 @@ impl Peer {
 
     fn ask(&mut self, action: &str, mut request: Value) -> Value {
         request["do"] = action.into();
+        self.send(&request)
+    }
+
+    pub(crate) fn send(&mut self, request: &Value) -> Value {
         self.process.stdin.as_mut().unwrap().write_all(format!("{request}\n").as_bytes()).unwrap();
         let mut reply = String::new();
         self.replies.read_line(&mut reply).unwrap();

@@ -1,4 +1,4 @@
-//! A process that prefetches, on one counter with the released build, which knows no slices.
+//! A process that prefetches, on one counter with a released build that does not.
 
 use std::time::Duration;
 
