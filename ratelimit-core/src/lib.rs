@@ -36,6 +36,8 @@ mod env;
 mod error;
 #[cfg(feature = "redis")]
 mod fleet;
+#[cfg(all(doc, not(doctest)))]
+pub mod guide;
 mod health;
 mod housekeeping;
 mod limiter;

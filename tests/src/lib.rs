@@ -8,6 +8,8 @@
 
 mod deployment;
 mod fixture;
+#[cfg(test)]
+mod links;
 mod logs;
 #[cfg(doctest)]
 mod manual;

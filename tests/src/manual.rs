@@ -1,13 +1,12 @@
 //! Compiles and runs the examples of the README and the manual.
+//!
+//! `docs/attribute.md` is left out, since it runs as the documentation of `rate_limited`.
 
 #[doc = include_str!("../../README.md")]
 mod readme {}
 
 #[doc = include_str!("../../docs/architecture.md")]
 mod architecture {}
-
-#[doc = include_str!("../../docs/attribute.md")]
-mod attribute {}
 
 #[doc = include_str!("../../docs/cli.md")]
 mod cli {}
@@ -32,6 +31,9 @@ mod examples {}
 
 #[doc = include_str!("../../docs/fleet.md")]
 mod fleet {}
+
+#[doc = include_str!("../../docs/grpc-and-graphql.md")]
+mod grpc_and_graphql {}
 
 #[doc = include_str!("../../docs/managed-redis.md")]
 mod managed_redis {}
@@ -59,6 +61,12 @@ mod recipes {}
 
 #[doc = include_str!("../../docs/replay.md")]
 mod replay {}
+
+#[doc = include_str!("../../docs/responses.md")]
+mod responses {}
+
+#[doc = include_str!("../../docs/scaling.md")]
+mod scaling {}
 
 #[doc = include_str!("../../docs/simulation.md")]
 mod simulation {}
