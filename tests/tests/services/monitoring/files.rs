@@ -40,7 +40,7 @@ fn each_alert_links_to_its_symptom_and_is_in_the_manual() {
         assert!(anchors.iter().any(|anchor| anchor == link), "{alert}: no heading for #{link}");
         let is_its_row = |row: &str| row.contains(alert) && row.contains(&format!("(#{link})"));
         assert!(ON_CALL.lines().any(is_its_row), "on-call.md does not list {alert}");
-        let entry = format!("[`{alert}`](on-call.md#{link})");
+        let entry = format!("[`{alert}`][on-call.md#{link}]");
         assert!(OBSERVABILITY.contains(&entry), "observability.md lacks {entry}");
     }
 }
