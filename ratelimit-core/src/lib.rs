@@ -21,12 +21,12 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod address;
+#[cfg(all(feature = "redis", feature = "overrides"))]
+pub mod admin;
 mod algorithm;
 mod background;
 #[cfg_attr(not(feature = "calendar"), path = "no_calendar.rs")]
 mod calendar;
-#[cfg(feature = "cli")]
-mod cli;
 mod clock;
 mod config_error;
 mod context;
@@ -104,9 +104,6 @@ pub use ratelimit_macros::policy;
 #[doc = include_str!("../attribute.md")]
 pub use ratelimit_macros::rate_limited;
 
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub use crate::cli::main as __cli_main;
 pub use crate::clock::ManualClock;
 pub use crate::config_error::ConfigError;
 pub use crate::context::{FieldValue, RateContext, Scoped, Value};

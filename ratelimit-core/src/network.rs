@@ -22,7 +22,7 @@ pub(crate) fn parse(text: &str) -> Result<IpNet, String> {
 }
 
 /// Reads networks with commas or spaces between them.
-#[cfg(any(feature = "_web", feature = "cli"))]
+#[cfg(any(feature = "_web", feature = "redis"))]
 pub(crate) fn parse_list(list: &str) -> Result<Vec<IpNet>, String> {
     let items = list.split(|c: char| c == ',' || c.is_whitespace());
     items.filter(|item| !item.is_empty()).map(parse).collect()

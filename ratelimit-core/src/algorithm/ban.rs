@@ -3,7 +3,7 @@
 //! It has a capacity of 1, and a call costs it nothing. While it is in force it is overspent, so a
 //! store denies the call as it would for any counter.
 
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "redis", feature = "overrides"))]
 use super::interface::numbers;
 use super::interface::{Algorithm, Charge, Header, Receipt};
 #[cfg(feature = "redis")]
@@ -57,7 +57,7 @@ impl Algorithm for Ban {
         self.start(header, &[], Some(balance.wait), now);
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(all(feature = "redis", feature = "overrides"))]
     fn restore(_: &mut Header, records: &[Vec<u128>], _now: Micros) -> Option<Self> {
         let [record] = records else { return None };
         let [started_at, end, steps_taken] = numbers(record)?;

@@ -9,7 +9,7 @@
 //! moves debt back, by up to the increase, and refill repays the bucket first. What is used and the
 //! debt together then never exceed the largest burst.
 
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "redis", feature = "overrides"))]
 use super::interface::numbers;
 use super::interface::{Algorithm, Charge, Header, Receipt};
 #[cfg(feature = "redis")]
@@ -109,7 +109,7 @@ impl Algorithm for Bucket {
         header.used = balance.used;
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(all(feature = "redis", feature = "overrides"))]
     fn restore(header: &mut Header, records: &[Vec<u128>], _now: Micros) -> Option<Self> {
         let [record] = records else { return None };
         let [rate, refilled_to, credit, charged] = numbers(record)?;

@@ -4,7 +4,7 @@
 //! end. That end is then remembered for one more unit, and a period that would begin before it runs on
 //! to the following turn.
 
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "redis", feature = "overrides"))]
 use super::interface::numbers;
 use super::interface::{Algorithm, Charge, Detail, Header, Receipt};
 #[cfg(feature = "redis")]
@@ -63,7 +63,7 @@ impl Algorithm for Calendar {
         header.used = balance.used;
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(all(feature = "redis", feature = "overrides"))]
     fn restore(_: &mut Header, records: &[Vec<u128>], _now: Micros) -> Option<Self> {
         let [record] = records else { return None };
         numbers(record).map(|[end]| Self { end })

@@ -28,7 +28,7 @@ macro_rules! algorithms {
                 match kind { $(Kind::$kind => Self::$kind($kind::default()),)+ }
             }
 
-            #[cfg(feature = "cli")]
+            #[cfg(all(feature = "redis", feature = "overrides"))]
             fn restore(
                 kind: Kind, header: &mut Header, records: &[Vec<u128>], now: Micros,
             ) -> Option<Self> {
@@ -103,7 +103,7 @@ impl Counter {
     }
 
     /// Rebuilds a counter from what Redis holds, so that a tool can ask it the same questions.
-    #[cfg(feature = "cli")]
+    #[cfg(all(feature = "redis", feature = "overrides"))]
     pub(crate) fn restore(
         charge: &Charge,
         used: u64,

@@ -1,6 +1,6 @@
 //! The fixed window, counted from the Unix epoch.
 
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "redis", feature = "overrides"))]
 use super::interface::numbers;
 use super::interface::{Algorithm, Charge, Header, Receipt};
 #[cfg(feature = "redis")]
@@ -51,7 +51,7 @@ impl Algorithm for Fixed {
         header.used = balance.used;
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(all(feature = "redis", feature = "overrides"))]
     fn restore(header: &mut Header, records: &[Vec<u128>], _now: Micros) -> Option<Self> {
         let [record] = records else { return None };
         let [latest] = numbers(record)?;

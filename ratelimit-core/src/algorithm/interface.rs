@@ -137,7 +137,7 @@ pub(super) trait Algorithm: Clone + Default {
     fn catch_up(&mut self, header: &mut Header, charge: &Charge, balance: &Balance, now: Micros);
 
     /// Rebuilds the state from the records in Redis, or returns `None` if they are malformed.
-    #[cfg(feature = "cli")]
+    #[cfg(all(feature = "redis", feature = "overrides"))]
     fn restore(header: &mut Header, records: &[Vec<u128>], now: Micros) -> Option<Self>;
 }
 
@@ -155,7 +155,7 @@ impl Header {
 }
 
 /// Returns the columns of a record that holds `N` numbers and no member.
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "redis", feature = "overrides"))]
 pub(super) fn numbers<const N: usize>(record: &[u128]) -> Option<[u64; N]> {
     let numbers: Option<Vec<u64>> = record.iter().map(|wide| (*wide).try_into().ok()).collect();
     numbers?.try_into().ok()

@@ -80,7 +80,7 @@ impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
     #[cfg(feature = "redis")]
     fn catch_up(&mut self, _: &mut Header, _: &Charge, _: &Balance, _: Micros) {}
 
-    #[cfg(feature = "cli")]
+    #[cfg(all(feature = "redis", feature = "overrides"))]
     fn restore(header: &mut Header, records: &[Vec<u128>], now: Micros) -> Option<Self> {
         let entry = |record: &Vec<u128>| {
             let [seen_at, is_shared, member] = record[..] else { return None };

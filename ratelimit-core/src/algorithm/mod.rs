@@ -17,7 +17,7 @@ mod sliding;
 pub(crate) use self::bucket::CHARGED_MODULUS;
 pub(crate) use self::counter::Counter;
 pub(crate) use self::interface::{Balance, Charge, Detail, Member, Receipt};
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "redis", feature = "overrides"))]
 pub(crate) use self::sliding::PARTS as SLIDING_PARTS;
 #[cfg(feature = "redis")]
 pub(crate) use self::{counter::Stored, interface::Column, members::LEASE};

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "redis", feature = "overrides"))]
 use super::interface::numbers;
 use super::interface::{Algorithm, Charge, Header, Receipt};
 #[cfg(feature = "redis")]
@@ -105,7 +105,7 @@ impl Algorithm for Sliding {
         self.find_oldest();
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(all(feature = "redis", feature = "overrides"))]
     fn restore(header: &mut Header, records: &[Vec<u128>], _now: Micros) -> Option<Self> {
         let (mut older, mut rest) = (VecDeque::<Entry>::new(), header.used);
         for record in records {

@@ -10,8 +10,7 @@ mod published;
 mod shared;
 
 pub(crate) use self::link::Link;
-#[cfg(feature = "cli")]
-pub(crate) use self::{
-    published::{Amount, Published, PublishedLimit},
-    shared::{Shared, apply},
-};
+#[cfg(feature = "overrides")]
+pub use self::{published::Amount, shared::SharedOverride};
+#[cfg(feature = "overrides")]
+pub(crate) use self::{published::KEPT_FOR, shared::apply};

@@ -8,27 +8,35 @@ use crate::store::redis::lists::Line;
 use crate::time::{self, DAY, Micros};
 
 /// How long a policy stays in the catalogue after the last process that used it has gone.
-const KEPT_FOR: Micros = 30 * DAY;
+pub(crate) const KEPT_FOR: Micros = 30 * DAY;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Published {
-    pub(crate) name: String,
+pub(super) struct Published {
+    name: String,
     /// Those that are not at their default, by their names in the attribute. A flag has no value.
-    pub(crate) options: Vec<(String, String)>,
-    pub(crate) limits: Vec<PublishedLimit>,
+    options: Vec<(String, String)>,
+    limits: Vec<PublishedLimit>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct PublishedLimit {
-    pub(crate) definition: LimitDefinition,
-    pub(crate) number: Amount,
-    pub(crate) burst: Amount,
-    pub(crate) cost: Amount,
+struct PublishedLimit {
+    definition: LimitDefinition,
+    number: Amount,
+    burst: Amount,
+    cost: Amount,
 }
 
+/// A number, a burst or a cost, as a service has published it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Amount {
-    Constant(Number),
+#[non_exhaustive]
+#[cfg_attr(not(feature = "overrides"), expect(unreachable_pub, reason = "`admin` exports it"))]
+pub enum Amount {
+    /// It is not given, so the default applies.
+    Omitted,
+    /// It is this in every call.
+    Constant(u64),
+    /// It is unlimited in every call.
+    Unlimited,
     /// It differs from call to call.
     Computed,
 }
@@ -40,7 +48,7 @@ impl Published {
         let word = |value: &dyn fmt::Debug| format!("{value:?}").to_lowercase();
         let cost = Amount::new(options.cost, options.has_computed_cost);
         let options = [
-            ("cost", (cost != Amount::Constant(Number::new(1))).then(|| cost.to_string())),
+            ("cost", (cost != Amount::Constant(1)).then(|| cost.to_string())),
             ("count", options.count.map(|count| word(&count))),
             ("wait", (options.wait > 0).then(|| time::spell(options.wait))),
             ("shadow", flag(options.shadow)),
@@ -65,7 +73,7 @@ impl Published {
         }
     }
 
-    pub(crate) fn option(&self, name: &str) -> Option<&str> {
+    fn option(&self, name: &str) -> Option<&str> {
         self.options.iter().find(|(other, _)| other == name).map(|(_, value)| &**value)
     }
 
@@ -77,7 +85,7 @@ impl Published {
             for (amount, other) in
                 [(number, numbers.number), (burst, numbers.burst), (cost, numbers.cost)]
             {
-                if ![Amount::Computed, Amount::Constant(other)].contains(amount) {
+                if ![Amount::Computed, Amount::new(other, false)].contains(amount) {
                     (*amount, is_changed) = (Amount::Computed, true);
                 }
             }
@@ -117,84 +125,23 @@ impl Published {
 
 impl Amount {
     fn new(number: Number, is_computed: bool) -> Self {
-        if is_computed && number != Number::OMITTED {
-            Self::Computed
-        } else {
-            Self::Constant(number)
+        match number {
+            Number::OMITTED => Self::Omitted,
+            _ if is_computed => Self::Computed,
+            Number::UNLIMITED => Self::Unlimited,
+            _ => number.up_to(MAX_NUMBER).map_or(Self::Computed, Self::Constant),
         }
-    }
-
-    pub(crate) fn number(self) -> Option<u64> {
-        if let Self::Constant(number) = self { number.up_to(MAX_NUMBER) } else { None }
     }
 }
 
 /// One that was not given is empty.
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (*self, self.number()) {
-            (_, Some(number)) => number.fmt(f),
-            (Self::Constant(Number::OMITTED), _) => Ok(()),
-            (Self::Constant(Number::UNLIMITED), _) => f.write_str("unlimited"),
-            _ => f.write_str("computed"),
-        }
-    }
-}
-
-/// What the command line reads.
-#[cfg(feature = "cli")]
-mod read {
-    use super::{Amount, KEPT_FOR, Published, PublishedLimit};
-    use crate::grammar::{MAX_LIMITS, check_limit_name, parse_millis};
-    use crate::overrides::{limit_id, policy_name};
-    use crate::policy::Number;
-    use crate::store::redis::lists::Line;
-    use crate::time::{MILLISECOND, Micros};
-
-    impl Published {
-        /// Returns the policy and when it was last seen, or `None` if the line makes no sense to this build.
-        pub(crate) fn read(line: &Line) -> Option<(Self, Micros)> {
-            let mut parts = line.fields.chunk_by(|_, (name, _)| name != "limit");
-            let ((key, name), options) = parts.next()?.split_first()?;
-            let limits = parts.map(PublishedLimit::read).collect::<Option<Vec<_>>>()?;
-            let is_sound = key == "policy"
-                && policy_name(name).is_ok()
-                && (1..=MAX_LIMITS).contains(&limits.len());
-            let policy =
-                is_sound.then(|| Self { name: name.clone(), options: options.into(), limits })?;
-            Some((policy, line.ends_at.saturating_sub(KEPT_FOR)))
-        }
-    }
-
-    impl PublishedLimit {
-        fn read(fields: &[(String, String)]) -> Option<Self> {
-            let all = |wanted| {
-                fields.iter().filter(move |(name, _)| name == wanted).map(|(_, value)| &**value)
-            };
-            let amount = |name| Amount::read(all(name).next().unwrap_or_default());
-            let steps = all("step").map(|step| Some(parse_millis(step).ok()? * MILLISECOND));
-            let name = all("name").find(|name| check_limit_name(name).is_ok());
-            let definition =
-                limit_id::definition(all("limit").next()?).ok()?.named(name.unwrap_or_default());
-            let definition = definition.with_steps(steps.collect::<Option<Vec<_>>>()?);
-            Some(Self {
-                definition,
-                number: amount("number"),
-                burst: amount("burst"),
-                cost: amount("cost"),
-            })
-        }
-    }
-
-    impl Amount {
-        pub(crate) fn read(text: &str) -> Self {
-            match text {
-                "" => Self::Constant(Number::OMITTED),
-                "unlimited" => Self::Constant(Number::UNLIMITED),
-                _ => text
-                    .parse()
-                    .map_or(Self::Computed, |number| Self::Constant(Number::new(number))),
-            }
+        match self {
+            Self::Omitted => Ok(()),
+            Self::Constant(number) => number.fmt(f),
+            Self::Unlimited => f.write_str("unlimited"),
+            Self::Computed => f.write_str("computed"),
         }
     }
 }

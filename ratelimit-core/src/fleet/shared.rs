@@ -15,7 +15,7 @@ pub(crate) fn apply(list: &List, store_now: Micros, now: Micros, live: &Arc<Live
     let (mut entries, mut problems) = (Vec::new(), Vec::new());
     for line in &list.lines {
         let until = Duration::from_micros(now + line.ends_at.saturating_sub(store_now));
-        match Shared::read(line).and_then(|shared| shared.to_override()) {
+        match SharedOverride::read(line).and_then(|shared| shared.to_override()) {
             Ok(entry) => {
                 entries
                     .push((line.id.as_str().into(), entry.until(SystemTime::UNIX_EPOCH + until)));
@@ -30,18 +30,23 @@ pub(crate) fn apply(list: &List, store_now: Micros, now: Micros, live: &Arc<Live
     problems
 }
 
-/// What an entry says, as the operator typed it.
+/// What a shared override says, as the operator typed it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Shared {
-    pub(crate) policy: String,
-    pub(crate) mode: Option<String>,
-    /// Each of these holds names with their values.
-    pub(crate) when: Vec<(String, String)>,
-    pub(crate) numbers: Vec<(String, String)>,
-    pub(crate) bursts: Vec<(String, String)>,
+#[non_exhaustive]
+pub struct SharedOverride {
+    /// A policy's name, or `*` for every policy that is not internal.
+    pub policy: String,
+    /// `enforce`, `shadow`, `off` or `block`.
+    pub mode: Option<String>,
+    /// Fields, each with the value that a call must have.
+    pub when: Vec<(String, String)>,
+    /// The ids of limits, each with a whole number or `unlimited`.
+    pub numbers: Vec<(String, String)>,
+    /// The ids of buckets, each with a whole number.
+    pub bursts: Vec<(String, String)>,
 }
 
-impl Shared {
+impl SharedOverride {
     /// A field that this build does not know could narrow the entry, so it is an error. Notes never do.
     pub(crate) fn read(line: &Line) -> Result<Self, String> {
         let mut shared = Self::default();
@@ -64,20 +69,6 @@ impl Shared {
             list.push((name.into(), value.clone()));
         }
         Ok(shared)
-    }
-
-    #[cfg(feature = "cli")]
-    pub(crate) fn fields(&self) -> Vec<(String, String)> {
-        let mut fields = vec![("policy".into(), self.policy.clone())];
-        fields.extend(self.mode.clone().map(|mode| ("mode".into(), mode)));
-        for (prefix, list) in
-            [("when", &self.when), ("number", &self.numbers), ("burst", &self.bursts)]
-        {
-            fields.extend(
-                list.iter().map(|(name, value)| (format!("{prefix}.{name}"), value.clone())),
-            );
-        }
-        fields
     }
 
     pub(crate) fn to_override(&self) -> Result<Override, String> {

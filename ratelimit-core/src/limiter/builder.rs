@@ -169,11 +169,6 @@ impl LimiterBuilder {
         Ok(limiter)
     }
 
-    #[cfg(feature = "cli")]
-    pub(crate) fn mode(&self) -> Mode {
-        self.mode
-    }
-
     #[cfg(feature = "redis")]
     pub(crate) fn redis_settings(&self) -> Result<RedisSettings, ConfigError> {
         self.redis.settings(&self.clock, self.ipv6_prefix)

@@ -1,52 +1,34 @@
-//! Asks the limiter's own code what a service would decide, for the command line.
+//! The limiter with which `admin` asks what a service would decide.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::builder::LimiterBuilder;
-use super::engine::Engine;
+use super::engine::{Engine, Mode};
 use super::limiter::Limiter;
 use crate::overrides::Live;
-use crate::policy::Call;
-use crate::store::redis::inspect::SHORTEST_TIMEOUT;
-use crate::store::redis::lists::Snapshot;
-use crate::{ConfigError, Error, OnStoreFailure, Overrides, RateContext, Usage, fleet};
+use crate::{ConfigError, OnStoreFailure};
 
-/// A limiter that only peeks, and so is no part of the fleet.
-pub(crate) struct Inspector {
-    limiter: Limiter,
-    pub(crate) overrides: Arc<Live>,
-    /// A line for each shared override that the services skip.
-    pub(crate) problems: Vec<String>,
-}
-
-pub(crate) struct Verdict {
-    pub(crate) usage: Usage,
-    pub(crate) is_shadow: bool,
-    /// A line for each override that has a say in it.
-    pub(crate) overrides: Vec<String>,
-}
-
-impl Inspector {
-    pub(crate) fn new(
-        builder: LimiterBuilder,
-        file: Overrides,
-        lists: &Snapshot,
-    ) -> Result<Self, ConfigError> {
-        let timeout = builder.redis.timeout.max(SHORTEST_TIMEOUT);
-        let engine =
-            builder.timeout(timeout).on_store_failure(OnStoreFailure::Deny).redis_engine()?;
-        let overrides = Arc::clone(&engine.overrides);
-        overrides.set(file);
-        let problems = fleet::apply(&lists.overrides, lists.now, engine.clock.wall(), &overrides);
-        Ok(Self { limiter: Limiter::of(Engine { fleet: None, ..engine }), overrides, problems })
+impl LimiterBuilder {
+    /// Says why Redis has none of the service's counters, if it has none.
+    pub(crate) fn why_not_redis(&self) -> Option<&'static str> {
+        match self.mode {
+            Mode::Redis => None,
+            Mode::Memory => {
+                Some("`memory`, so each process of the service keeps its counters to itself")
+            }
+            Mode::Disabled => Some("`disabled`, so the service keeps no counters"),
+        }
     }
 
-    pub(crate) async fn peek(
-        &self,
-        call: Call<'_>,
-        context: &RateContext,
-    ) -> Result<Verdict, Error> {
-        let (usage, is_shadow) = self.limiter.peek_call(call, context).await?;
-        Ok(Verdict { usage, is_shadow, overrides: self.overrides.describe(&call, context) })
+    /// Returns a limiter that is no part of the fleet and never falls back, and its empty overrides.
+    pub(crate) fn build_inspector(
+        self,
+        shortest_timeout: Duration,
+    ) -> Result<(Limiter, Arc<Live>), ConfigError> {
+        let timeout = self.redis.timeout.max(shortest_timeout);
+        let engine = self.timeout(timeout).on_store_failure(OnStoreFailure::Deny).redis_engine()?;
+        let overrides = Arc::clone(&engine.overrides);
+        Ok((Limiter::of(Engine { fleet: None, ..engine }), overrides))
     }
 }

@@ -75,7 +75,7 @@ impl Limiter {
     }
 
     /// Also returns whether the policy is in shadow mode for this caller.
-    pub(super) async fn peek_call(
+    pub(crate) async fn peek_call(
         &self,
         call: Call<'_>,
         context: &RateContext,

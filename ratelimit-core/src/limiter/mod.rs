@@ -8,7 +8,7 @@ mod decision_log;
 mod engine;
 mod environment;
 mod extension;
-#[cfg(feature = "cli")]
+#[cfg(all(feature = "redis", feature = "overrides"))]
 mod inspector;
 mod ledger;
 #[expect(clippy::module_inception, reason = "the file is named for the type that it holds")]
@@ -34,9 +34,3 @@ pub use self::permit::Permit;
 pub use self::task_locals::{InContext, InCurrentContext, spawn};
 #[cfg(any(feature = "_web", feature = "graphql"))]
 pub(crate) use self::{decision_log::DecisionLog, task_locals::TaskLocals};
-#[cfg(feature = "cli")]
-pub(crate) use self::{
-    engine::Mode,
-    environment::{MODE, OVERRIDES},
-    inspector::{Inspector, Verdict},
-};

@@ -68,7 +68,7 @@ impl Override {
     }
 
     /// Returns the first thing that is wrong with it.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "redis")]
     pub(crate) fn check(&self) -> Result<(), String> {
         self.clone().checked(Origin::Override(1)).map(drop)
     }

@@ -27,7 +27,7 @@ const LOOKS_PER_READ: u64 = 40;
 type Contents = Result<String, String>;
 
 /// Reads and parses a file once. Each problem starts with the path.
-#[cfg(feature = "cli")]
+#[cfg(feature = "redis")]
 pub(crate) fn load(path: &Path) -> Result<Overrides, Vec<String>> {
     interpret(path, &read(path))
 }

@@ -39,7 +39,7 @@ pub(crate) struct Live {
     /// Only the housekeeping thread takes this lock, so a slow disk holds up no caller.
     watch: Mutex<Option<Watch>>,
     scheduled: Once,
-    pub(super) clock: Clock,
+    pub(crate) clock: Clock,
 }
 
 #[derive(Debug, Default)]

@@ -5,8 +5,6 @@
 //! whose `target` a call meets, `precedence` picks those that decide it.
 
 mod clause;
-#[cfg(feature = "cli")]
-mod description;
 mod entry;
 pub(crate) mod file;
 mod index;
@@ -14,15 +12,19 @@ pub(crate) mod limit_id;
 mod live;
 mod pieces;
 mod precedence;
+#[cfg(feature = "redis")]
+mod rule;
 mod set;
 mod syntax;
 mod target;
-#[cfg(all(test, feature = "cli"))]
+#[cfg(all(test, feature = "redis"))]
 mod tests;
 
 pub use self::clause::OverrideMode;
 pub use self::entry::{Exemption, Override};
 pub(crate) use self::live::{Live, Source};
+#[cfg(feature = "redis")]
+pub use self::rule::Rule;
 pub use self::set::Overrides;
-#[cfg(feature = "cli")]
+#[cfg(feature = "redis")]
 pub(crate) use self::target::policy_name;

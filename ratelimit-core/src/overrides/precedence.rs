@@ -52,7 +52,7 @@ pub(super) struct Rank {
 
 #[derive(Clone, Copy)]
 pub(super) struct Candidate<'a> {
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only descriptions need it"))]
+    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only `admin` needs it"))]
     pub(super) index: &'a Index,
     pub(super) clause: &'a Clause,
     question: Question,

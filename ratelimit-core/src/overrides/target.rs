@@ -91,7 +91,7 @@ impl Target {
     }
 
     /// Whether some call could meet both.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "redis")]
     pub(super) fn overlaps(&self, other: &Self) -> bool {
         let agree = |a: &Condition, b: &Condition| match (a.wanted, b.wanted) {
             (Wanted::Network(a), Wanted::Network(b)) => a.contains(&b) || b.contains(&a),

@@ -119,5 +119,7 @@ fn names_leave_out_stars_and_exemptions_from_every_policy() {
         override = [{ policy = '*', when.org = 7, mode = 'off' }, { policy = 'p', limits.all = 1 }]";
     let overrides: Overrides = text.parse().unwrap();
     let expected = [("line 1".into(), "q", None), ("line 2".into(), "p", Some("all"))];
-    assert_eq!(overrides.names().collect::<Vec<_>>(), expected);
+    let names =
+        overrides.rules().filter_map(|rule| Some((rule.origin(), rule.policy()?, rule.limit())));
+    assert_eq!(names.collect::<Vec<_>>(), expected);
 }

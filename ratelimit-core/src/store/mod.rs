@@ -6,7 +6,7 @@
 mod adjustment;
 #[cfg(feature = "redis")]
 mod denials;
-mod error;
+pub(crate) mod error;
 mod event;
 #[cfg(all(test, feature = "redis"))]
 mod fake;

@@ -8,7 +8,7 @@ use syn::{Item, UseTree, Visibility};
 
 /// A module may import from its own row and the rows below it.
 const LAYERS: [&[&str]; 8] = [
-    &["edge", "cli", "private"],
+    &["admin", "edge", "private"],
     &["limiter"],
     &["fleet"],
     &["overrides", "telemetry", "error", "status"],

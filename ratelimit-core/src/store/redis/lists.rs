@@ -39,7 +39,7 @@ pub(crate) struct Poll {
 }
 
 /// All the lists at one moment.
-#[cfg(feature = "cli")]
+#[cfg(feature = "overrides")]
 #[derive(Debug, Default)]
 pub(crate) struct Snapshot {
     pub(crate) now: Micros,
@@ -50,8 +50,8 @@ pub(crate) struct Snapshot {
 
 /// A connection to the primary that has the lists.
 pub(crate) struct Lists {
-    pub(super) connection: Arc<Connection>,
-    pub(super) settings: Arc<RedisSettings>,
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) settings: Arc<RedisSettings>,
 }
 
 impl Lists {
@@ -74,8 +74,8 @@ impl Lists {
         Arc::ptr_eq(&self.connection, &other.connection)
     }
 
-    #[cfg(feature = "cli")]
-    pub(super) async fn read(&self) -> RedisResult<Snapshot> {
+    #[cfg(feature = "overrides")]
+    pub(crate) async fn read(&self) -> RedisResult<Snapshot> {
         let (now, overrides, changes, policies): (u64, Vec<u8>, Vec<u8>, Vec<u8>) =
             self.run("read", &[]).await?;
         let now = now * MILLISECOND;
@@ -85,8 +85,8 @@ impl Lists {
     }
 
     /// Removes one override or adds one, and notes the change. Returns whether it could.
-    #[cfg(feature = "cli")]
-    pub(super) async fn change(
+    #[cfg(feature = "overrides")]
+    pub(crate) async fn change(
         &self,
         removed: &str,
         added: Option<&Line>,
@@ -124,12 +124,6 @@ impl List {
 }
 
 impl Line {
-    /// Returns the first value with this name.
-    #[cfg(feature = "cli")]
-    pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.fields.iter().find(|(other, _)| other == name).map(|(_, value)| &**value)
-    }
-
     fn read(text: &str) -> Option<Self> {
         let [id, millis, fields] = *text.splitn(3, ' ').collect::<Vec<_>>() else { return None };
         let is_sound = !id.is_empty()

@@ -8,15 +8,12 @@
 //! | `script` | holds the Lua that decides requests, and their encoding |
 //! | `lists` | reads and edits what a fleet shares beside its counters |
 //! | `client` | gets requests to the right server, and knows nothing of limits |
-//! | `inspect` | walks the keys, for the command line |
 
 pub(crate) mod client;
 pub(crate) mod format;
-#[cfg(feature = "cli")]
-pub(crate) mod inspect;
 mod leases;
 pub(crate) mod lists;
-mod script;
+pub(crate) mod script;
 mod session;
 mod settings;
 mod settlements;

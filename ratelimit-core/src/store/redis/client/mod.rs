@@ -10,16 +10,16 @@ mod breaker;
 mod connection;
 pub(crate) mod credentials;
 #[cfg(any(feature = "cluster", feature = "sentinel"))]
-pub(super) mod discovery;
+pub(crate) mod discovery;
 mod driver;
 mod login;
 #[cfg(feature = "cluster")]
 mod migration;
 mod node;
-pub(super) mod placement;
+pub(crate) mod placement;
 mod protocol;
 mod race;
-pub(super) mod remedy;
+pub(crate) mod remedy;
 mod rotation;
 mod router;
 mod running_clock;
@@ -34,12 +34,13 @@ pub(crate) mod tls;
 mod trust;
 mod window;
 
-pub(super) use self::connection::{Commands, Connection, Lua};
+pub(crate) use self::connection::Connection;
+pub(super) use self::connection::{Commands, Lua};
 #[cfg(feature = "sentinel")]
 pub(crate) use self::login::Login;
-pub(super) use self::protocol::Protocol;
-#[cfg(feature = "cli")]
-pub(super) use self::protocol::{ALL_HASH_SLOTS, Layout};
+pub(crate) use self::protocol::Protocol;
+#[cfg(feature = "overrides")]
+pub(crate) use self::protocol::{ALL_HASH_SLOTS, Layout};
 pub(super) use self::router::Client;
 #[cfg(not(feature = "tls"))]
 pub(crate) use self::server_url::needs_feature;

@@ -60,7 +60,7 @@ pub(crate) async fn ignores_tags(protocol: &impl Protocol, connection: &Connecti
 }
 
 /// Returns whether the server is a node of a cluster in which other nodes have hash slots.
-#[cfg(feature = "cli")]
+#[cfg(feature = "overrides")]
 pub(crate) async fn has_other_shards(protocol: &impl Protocol, connection: &Connection) -> bool {
     let mut pipeline = redis::pipe();
     for key in scattered_keys(protocol) {

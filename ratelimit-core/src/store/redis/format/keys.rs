@@ -75,7 +75,7 @@ impl Keys {
 /// Names the keys of one limiter.
 #[derive(Debug)]
 pub(crate) struct KeyFormat {
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    #[cfg_attr(not(feature = "overrides"), expect(dead_code))]
     pub(crate) prefix: String,
     /// Everything before the hash tag's text.
     pub(super) start: String,

@@ -3,15 +3,14 @@
 //! They are a stored format: see `docs/stored-format.md`.
 
 mod keys;
-#[cfg(feature = "cli")]
+#[cfg(feature = "overrides")]
 mod parsed_key;
 mod value;
 
 pub(super) use self::keys::side_key;
 pub(crate) use self::keys::{KeyFormat, Keys};
+#[cfg(feature = "overrides")]
+pub use self::parsed_key::StoredValue;
 pub(super) use self::value::{HEADER, HORIZON, lua_format, size};
-#[cfg(feature = "cli")]
-pub(crate) use self::{
-    parsed_key::{ParsedKey, StoredValue},
-    value::read::StoredCounter,
-};
+#[cfg(feature = "overrides")]
+pub(crate) use self::{parsed_key::ParsedKey, value::read::StoredCounter};

@@ -1,4 +1,4 @@
-//! Reads the names of keys back, for the command line.
+//! Reads the names of keys back, for `admin`.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -18,12 +18,12 @@ pub(crate) struct ParsedKey {
     pub(crate) key: String,
     pub(crate) policy: String,
     pub(crate) limit: LimitDefinition,
-    values: Vec<StoredValue>,
+    pub(crate) values: Vec<StoredValue>,
 }
 
 /// A field's value as a key spells it, so that equal ones share a budget.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct StoredValue(String);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredValue(String);
 
 impl KeyFormat {
     /// Returns the pattern that `SCAN` finds the keys of one policy with, or those of all.
@@ -70,13 +70,6 @@ impl KeyFormat {
     }
 }
 
-impl ParsedKey {
-    /// Returns each field that the counter is kept by, with its value. A global one has none.
-    pub(crate) fn fields(&self) -> impl Iterator<Item = (&str, &StoredValue)> {
-        self.limit.fields.iter().map(Field::name).zip(&self.values)
-    }
-}
-
 fn long_name(stored: &str) -> Option<&str> {
     let builtin = SHORT_NAMES.iter().find(|(_, short)| *short == stored).map(|(long, _)| *long);
     let name = builtin.or(stored.strip_prefix('.')).unwrap_or(stored);
@@ -85,24 +78,30 @@ fn long_name(stored: &str) -> Option<&str> {
 
 impl StoredValue {
     /// Returns what the key of a limit on `field` would hold for a call in `context`.
-    pub(crate) fn of(field: &str, context: &RateContext, ipv6_prefix: u8) -> Self {
+    ///
+    /// `ipv6_prefix` is the service's, and is brought within 1 to 128.
+    #[must_use]
+    pub fn of(field: &str, context: &RateContext, ipv6_prefix: u8) -> Self {
         let mut text = String::new();
-        put_value(&mut text, &Field::new(field), context, ipv6_prefix);
+        put_value(&mut text, &Field::new(field), context, ipv6_prefix.clamp(1, 128));
         Self(text)
     }
 
     /// The address that a client without a user is known by.
-    pub(crate) fn address(&self) -> Option<IpAddr> {
+    #[must_use]
+    pub fn address(&self) -> Option<IpAddr> {
         self.0.strip_prefix("ip=")?.parse().ok()
     }
 
     /// Whether the value was too long to keep, so that its text is `#` and its hash.
-    pub(crate) fn is_hashed(&self) -> bool {
+    #[must_use]
+    pub fn is_hashed(&self) -> bool {
         self.0.starts_with('#')
     }
 
     /// The caller's own text, which may hold anything.
-    pub(crate) fn text(&self) -> Cow<'_, str> {
+    #[must_use]
+    pub fn text(&self) -> Cow<'_, str> {
         percent_decode_str(&self.0).decode_utf8_lossy()
     }
 }

@@ -29,7 +29,7 @@ pub(crate) fn lua_format(sizes: &[usize]) -> String {
 }
 
 /// What the command line reads from values.
-#[cfg(feature = "cli")]
+#[cfg(feature = "overrides")]
 pub(super) mod read {
     use super::{HEADER, HORIZON, size};
     use crate::algorithm::{Balance, Charge, Column, Counter, Detail, Stored};
@@ -44,8 +44,6 @@ pub(super) mod read {
         pub(crate) capacity: u64,
         /// The balance for a call that costs 1, with a value that a `distinct` limit has not seen.
         pub(crate) balance: Balance,
-        /// When it was read.
-        pub(crate) now: Micros,
     }
 
     impl StoredCounter {
@@ -79,16 +77,7 @@ pub(super) mod read {
                 // A ban in force is stored as overspent.
                 balance.used = balance.used.min(capacity);
             }
-            (!counter.is_empty()).then_some(Self { number, capacity, balance, now })
-        }
-
-        /// This is false for a calendar's period or a ban that has ended, and is only remembered.
-        pub(crate) fn is_in_use(&self) -> bool {
-            self.balance.used > 0
-        }
-
-        pub(crate) fn is_exhausted(&self) -> bool {
-            self.balance.wait > 0
+            (!counter.is_empty()).then_some(Self { number, capacity, balance })
         }
     }
 
@@ -100,7 +89,7 @@ pub(super) mod read {
     }
 }
 
-#[cfg(all(test, feature = "cli"))]
+#[cfg(all(test, feature = "overrides"))]
 mod tests {
     use super::read::StoredCounter;
     use super::*;
@@ -132,7 +121,7 @@ mod tests {
             let limit = LimitDefinition::new(&["user"], kind, 60 * SECOND, "project");
             let sound = [put(&[(Stored::of(kind).letter.into(), 1), (7, 3), (2, 5), (2, 6)]), body]
                 .concat();
-            assert!(StoredCounter::read(&limit, &sound, now).unwrap().is_exhausted(), "{kind:?}");
+            assert!(StoredCounter::read(&limit, &sound, now).unwrap().balance.wait > 0, "{kind:?}");
             for _ in 0..20_000 {
                 let mut damaged = sound.clone();
                 for _ in 0..rng.usize(1..4) {
@@ -140,7 +129,7 @@ mod tests {
                 }
                 damaged.truncate(rng.usize(..sound.len() * 8));
                 if let Some(counter) = StoredCounter::read(&limit, &damaged, now) {
-                    assert_eq!(counter.is_exhausted(), counter.balance.used >= counter.capacity);
+                    assert_eq!(counter.balance.wait > 0, counter.balance.used >= counter.capacity);
                 }
             }
         }

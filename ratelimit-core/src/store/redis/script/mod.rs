@@ -6,5 +6,5 @@ mod protocol;
 mod request;
 mod source;
 
-pub(super) use self::protocol::Script;
+pub(crate) use self::protocol::Script;
 pub(super) use self::request::{Operation, Reply, Request, RequestItem};

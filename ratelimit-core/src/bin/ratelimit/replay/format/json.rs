@@ -1,0 +1,78 @@
+//! JSON lines. Only the wanted values are taken out, and no tree is built.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Error, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::replay::row::Row;
+use crate::replay::words::{decode, excerpt};
+
+pub(super) fn read(line: &[u8], columns: &[String], row: &mut Row) -> Result<(), String> {
+    let line = str::from_utf8(line).map_or_else(|_| decode(line, r"\\x").into(), Cow::Borrowed);
+    if !line.trim_start().starts_with('{') {
+        return Err("it is not a JSON object: give one object on each line".into());
+    }
+    let mut json = serde_json::Deserializer::from_str(&line);
+    let outcome = json.deserialize_map(Object { columns, row, path: "" }).and_then(|()| json.end());
+    outcome.map_err(|error| {
+        if error.is_eof() {
+            return "it is cut short, or its object goes on in the next line".into();
+        }
+        let text = error.to_string();
+        let cause = excerpt(text.split(" at line ").next().unwrap_or_default());
+        format!("its JSON cannot be used at column {}: {cause}", error.column())
+    })
+}
+
+/// A string, which is copied only if it has escapes.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Object<'a> {
+    columns: &'a [String],
+    row: &'a mut Row,
+    /// The keys that lead to this object, each followed by a dot.
+    path: &'a str,
+}
+
+impl<'de> Visitor<'de> for Object<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let Self { columns, row, path } = self;
+        while let Some((Text(key), value)) = map.next_entry::<Text<'_>, &RawValue>()? {
+            let (value, mut inner) = (value.get(), None);
+            for (column, name) in columns.iter().enumerate() {
+                match name.strip_prefix(path).and_then(|rest| rest.strip_prefix(&*key)) {
+                    Some("") if value.starts_with(['{', '[']) => {
+                        return Err(Error::custom(format!("`{name}` is not text or a number")));
+                    }
+                    Some("") if value.starts_with('"') => {
+                        // Half of a surrogate pair is no text, so it stays as it is written.
+                        let text = serde_json::from_str(value).unwrap_or(Text(value.into()));
+                        row.set(column, text.0.as_bytes());
+                    }
+                    Some("") => {
+                        row.set(column, if value == "null" { b"" } else { value.as_bytes() });
+                    }
+                    Some(rest) if rest.starts_with('.') => {
+                        inner = Some(&name[..=path.len() + key.len()]);
+                    }
+                    _ => {}
+                }
+            }
+            if let Some(path) = inner.filter(|_| value.starts_with('{')) {
+                let mut json = serde_json::Deserializer::from_str(value);
+                json.deserialize_map(Object { columns, row, path }).map_err(Error::custom)?;
+            }
+        }
+        Ok(())
+    }
+}
