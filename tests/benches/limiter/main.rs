@@ -6,6 +6,7 @@
 
 mod build;
 mod http;
+mod instructions;
 mod load;
 mod memory;
 mod overrides;
@@ -21,13 +22,17 @@ use crate::report::Report;
 type Part = (&'static str, fn(&mut Report));
 
 const PARTS: &[Part] = &[
+    ("instructions", instructions::in_our_process),
+    ("instructions", instructions::in_redis),
     ("mixed", memory::mixed),
     ("memory", memory::speed),
+    ("context", memory::context),
     ("disabled", memory::disabled),
     ("allocations", memory::allocations),
     ("overrides", overrides::calls),
     ("overrides", overrides::file),
     ("many-callers", redis::many_callers),
+    ("sorted-sets", redis::sorted_sets),
     ("few-callers", redis::few_callers),
     ("busy-tenant", redis::busy_tenant),
     ("cluster", redis::cluster),
@@ -48,6 +53,7 @@ const PARTS: &[Part] = &[
 ];
 
 fn main() {
+    instructions::run_if_child();
     overrides::run_if_child();
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let names = PARTS.iter().map(|(name, _)| *name).collect::<Vec<_>>();

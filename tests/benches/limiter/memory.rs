@@ -93,6 +93,29 @@ pub(crate) fn mixed(report: &mut Report) {
     limitador.contest(report, work, ours, by_limitador);
 }
 
+/// A call whose attribute sets a field from an argument, as most in a real service do.
+pub(crate) fn context(report: &mut Report) {
+    let [filling, order] = [0, 1].map(|seed| callers(100_000, seed));
+    let mut ours = || {
+        let limiter = Limiter::memory();
+        export_all(&limiter, &filling);
+        time_each(CALLS, || {
+            runtime().block_on(limiter.scope(async {
+                for caller in order.iter().cycle().take(CALLS) {
+                    assert!(black_box(caller).export_with_context().await);
+                }
+            }));
+        })
+    };
+    let mut theirs = || {
+        let governors = governors::<3>();
+        check_all(&governors, &filling);
+        time_each(CALLS, || check_all(&governors, &order))
+    };
+    let [ours, theirs] = race([&mut ours, &mut theirs]);
+    report.contest("Memory, 100,000 callers, with `context(..)`", ours, "three governors", theirs);
+}
+
 pub(crate) fn disabled(_: &mut Report) {
     let (limiter, governor, caller) = (Limiter::disabled(), governors::<1>(), callers(1, 0));
     let bare_calls = || {

@@ -39,6 +39,15 @@ pub(crate) fn many_callers(report: &mut Report) {
     Report::overhead(work, median(our_load), "the plain script", median(plain_load));
 }
 
+/// The plain script's windows are fixed. This peer's slide exactly, as ours do.
+pub(crate) fn sorted_sets(report: &mut Report) {
+    let (rig, callers) = (Rig::new(Limiter::builder()), callers(10_000, 0).into());
+    let [ours, sorted] = race([&mut || rig.ours(&callers, CALLS, PLENTY, true), &mut || {
+        rig.sorted_sets(&callers, CALLS)
+    }]);
+    report.contest("Redis, 256 at once, 10,000 callers", ours, "the sorted-set script", sorted);
+}
+
 pub(crate) fn few_callers(report: &mut Report) {
     let (rig, callers) = (Rig::new(Limiter::builder()), callers(10, 0).into());
     let prefetching = async |caller: &Caller| assert!(caller.ingest().await);

@@ -9,7 +9,7 @@ use redis::aio::MultiplexedConnection;
 use tokio::runtime::Runtime;
 use tokio::task::{JoinSet, LocalSet};
 
-use crate::workload::{Caller, median, runtime, time_each};
+use crate::workload::{Caller, PLENTY, median, runtime, time_each};
 
 pub(crate) const CONCURRENCY: usize = 256;
 pub(crate) const CALLS: usize = 40_960;
@@ -19,6 +19,8 @@ pub(crate) struct Rig {
     pub(crate) limiter: Limiter,
     pub(crate) connection: MultiplexedConnection,
     plain_hash: Rc<str>,
+    /// How many calls are made at once.
+    pub(crate) tasks: usize,
     pub(crate) runtime: Runtime,
     pub(crate) server: Redis,
 }
@@ -29,7 +31,10 @@ impl Rig {
     }
 
     pub(crate) fn on(runtime: Runtime, builder: LimiterBuilder) -> Self {
-        let server = Redis::start();
+        Self::with(Redis::start(), runtime, builder)
+    }
+
+    pub(crate) fn with(server: Redis, runtime: Runtime, builder: LimiterBuilder) -> Self {
         // With `deny`, a call that Redis did not decide fails the benchmark.
         let builder =
             builder.redis(server.url()).timeout(GENEROUS).on_store_failure(OnStoreFailure::Deny);
@@ -45,12 +50,13 @@ impl Rig {
             plain_hash: server
                 .query::<String>(&["SCRIPT", "LOAD", include_str!("plain.lua")])
                 .into(),
+            tasks: CONCURRENCY,
             runtime,
             server,
         }
     }
 
-    /// The time per call, with 256 tasks that each make their share of `calls` in turn.
+    /// The time per call, with tasks that each make their share of `calls` in turn.
     pub(crate) fn concurrently(
         &self,
         callers: &Rc<[Caller]>,
@@ -60,10 +66,11 @@ impl Rig {
         time_each(calls, || {
             LocalSet::new().block_on(&self.runtime, async {
                 let mut tasks = JoinSet::new();
-                for first in 0..CONCURRENCY {
+                let step = self.tasks;
+                for first in 0..step {
                     let (callers, mut call) = (Rc::clone(callers), call.clone());
                     tasks.spawn_local(self.limiter.scope(async move {
-                        for index in (first..calls).step_by(CONCURRENCY) {
+                        for index in (first..calls).step_by(step) {
                             call(&callers[index % callers.len()]).await;
                         }
                     }));
@@ -110,17 +117,32 @@ impl Rig {
         allowed: bool,
     ) -> f64 {
         let (mut connection, hash) = (self.connection.clone(), Rc::clone(&self.plain_hash));
-        self.concurrently(callers, calls, async move |Caller([user, project, namespace])| {
-            let keys = [
-                format!("export:user:{user}"),
-                format!("export:project:{project}"),
-                format!("export:ns:{namespace}"),
-            ];
+        self.concurrently(callers, calls, async move |caller| {
             let mut command = redis::cmd("EVALSHA");
-            command.arg(&*hash).arg(3).arg(&keys).arg(limit).arg(300_000);
+            command.arg(&*hash).arg(3).arg(&keys(caller)).arg(limit).arg(300_000);
             assert_eq!(command.query_async::<bool>(&mut connection).await.unwrap(), allowed);
         })
     }
+
+    pub(crate) fn sorted_sets(&self, callers: &Rc<[Caller]>, calls: usize) -> f64 {
+        let hash = self.server.query::<String>(&["SCRIPT", "LOAD", include_str!("sorted.lua")]);
+        let mut connection = self.connection.clone();
+        self.concurrently(callers, calls, async move |caller| {
+            let mut command = redis::cmd("EVALSHA");
+            command.arg(&hash).arg(3).arg(&keys(caller)).arg(PLENTY).arg(300_000);
+            command.arg(fastrand::u64(..));
+            assert!(command.query_async::<bool>(&mut connection).await.unwrap());
+        })
+    }
+}
+
+/// The keys of a hand-written script. The two scripts store different types, so a rig runs only one.
+fn keys(Caller([user, project, namespace]): &Caller) -> [String; 3] {
+    [
+        format!("export:user:{user}"),
+        format!("export:project:{project}"),
+        format!("export:ns:{namespace}"),
+    ]
 }
 
 /// The processor time that Redis has used, in nanoseconds.

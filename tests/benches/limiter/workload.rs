@@ -1,8 +1,8 @@
 //! The calls that are measured, and the rounds that they are measured in.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use ratelimit_core::{Error, RateContext, rate_limited};
+use ratelimit_core::{Error, Limit, Policy, RateContext, for_context, rate_limited};
 
 /// So high that every call is allowed.
 pub(crate) const PLENTY: u32 = 1_000_000_000;
@@ -15,6 +15,24 @@ impl Caller {
     #[inline]
     pub(crate) async fn export(&self, limit: u32, cost: u32) -> bool {
         self.context().scope(export(limit, cost)).await.is_ok()
+    }
+
+    /// The same call, but the attribute takes the project from an argument.
+    #[inline]
+    pub(crate) async fn export_with_context(&self) -> bool {
+        let [user, project, namespace] = &self.0;
+        let context = RateContext::new().user(user).namespace(namespace);
+        context.scope(export_project(project, PLENTY, 1)).await.is_ok()
+    }
+
+    /// The same call, under a policy that is built for it.
+    #[inline]
+    pub(crate) async fn export_with_builder(&self) -> bool {
+        let limit = || Limit::sliding(PLENTY, Duration::from_mins(5));
+        let builder = Policy::builder("export").per(["project"], limit());
+        let builder = builder.per(["client_id"], limit()).per(["namespace"], limit());
+        let policy = builder.build().unwrap();
+        self.context().scope(for_context(&policy, async {})).await.is_ok()
     }
 
     #[inline]
@@ -41,6 +59,19 @@ impl Caller {
 
 #[rate_limited(name = "export", window = "5m", per_project = limit, per_client_id = limit, per_namespace = limit, cost = cost)]
 pub(crate) async fn export(limit: u32, cost: u32) -> Result<(), Error> {
+    Ok(())
+}
+
+#[rate_limited(
+    name = "export",
+    window = "5m",
+    per_project = limit,
+    per_client_id = limit,
+    per_namespace = limit,
+    cost = cost,
+    context(project = project),
+)]
+async fn export_project(project: &str, limit: u32, cost: u32) -> Result<(), Error> {
     Ok(())
 }
 
