@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use ratelimit_core::{Error, Health, LimitStatus, Permit};
+use ratelimit_core::{Error, LimitStatus, Permit};
 use ratelimit_tests::Traffic;
 
-use crate::rules::{BAN, Request};
+use crate::rules::{BAN, RULE, Request};
 
 #[derive(Debug)]
 pub(crate) struct History {
     pub(crate) began: Instant,
     pub(crate) ended: Moment,
+    /// The limiters' clock ran at most this many times as fast as real time, leaps aside.
+    pub(crate) speed: u32,
     pub(crate) calls: Vec<Call>,
     pub(crate) faults: Vec<(Moment, Fault)>,
     pub(crate) limiters: Vec<Report>,
@@ -37,19 +39,26 @@ pub(crate) struct Moment {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(crate) struct Call {
     pub(crate) limiter: usize,
     pub(crate) request: Request,
     pub(crate) started: Moment,
     pub(crate) decided: Moment,
     pub(crate) outcome: Outcome,
-    /// This is read just before the permit is given up.
+    /// This is read just before the permit is given up. A call that did not run has none.
     pub(crate) released: Option<Moment>,
     pub(crate) true_cost: Option<u64>,
     /// Whether the true cost was given by `record`.
     pub(crate) is_recorded: bool,
-    /// It is in the history as a call of its own too.
+    /// What had been recorded when it asked for its extension.
+    pub(crate) early_record: Option<u64>,
     pub(crate) extension: Option<Box<Call>>,
+    pub(crate) is_extension: bool,
+    /// Whether it went through the attribute.
+    pub(crate) is_annotated: bool,
+    /// Whether its error named a limit that only keeps an account.
+    pub(crate) is_denied_by_account: bool,
     /// What its error said was left of a ban.
     pub(crate) ban: Option<Duration>,
 }
@@ -62,8 +71,8 @@ pub(crate) enum Outcome {
     Degraded,
     Shed,
     Cancelled,
-    /// An extension was granted. Its caller cannot tell whether Redis decided that.
-    Extended,
+    /// An extension or an annotated body went ahead. Its caller cannot tell whether Redis decided that.
+    Granted,
 }
 
 /// Each `usize` is the limiter whose relay is at fault, and the worker beside it.
@@ -92,9 +101,14 @@ pub(crate) enum Fault {
 /// What one limiter and its relay said at the end.
 #[derive(Debug)]
 pub(crate) struct Report {
+    /// Whether it admits calls by itself while Redis fails.
+    pub(crate) falls_back: bool,
     /// The first flush reports any loss, so there are two.
-    pub(crate) flushes: [Result<(), Error>; 2],
-    pub(crate) health: Health,
+    pub(crate) flushes: [Result<(), String>; 2],
+    pub(crate) degraded_calls: u64,
+    pub(crate) shed_calls: u64,
+    pub(crate) lost_settlements: u64,
+    pub(crate) lost_leases: u64,
     pub(crate) traffic: Traffic,
 }
 
@@ -120,7 +134,7 @@ pub(crate) struct Reading {
 }
 
 /// The slots that were held for the whole run, once the faults were over.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Kept {
     /// The users whose slot Redis lacked, though nobody else had asked for it.
     pub(crate) missing: Vec<usize>,
@@ -159,54 +173,50 @@ impl Call {
     ) -> Self {
         let exceeded = error.map_or(&[][..], Error::exceeded);
         let ban = exceeded.iter().find(|limit| limit.id() == BAN).and_then(LimitStatus::wait);
-        let (released, true_cost, is_recorded, extension) = Default::default();
         Self {
             limiter,
             request,
             started,
             decided,
             outcome,
-            released,
-            true_cost,
-            is_recorded,
-            extension,
+            released: None,
+            true_cost: None,
+            is_recorded: false,
+            early_record: None,
+            extension: None,
+            is_extension: false,
+            is_annotated: false,
+            is_denied_by_account: exceeded.iter().any(|limit| ![RULE, BAN].contains(&limit.id())),
             ban,
         }
+    }
+
+    pub(crate) fn is_decided_by_redis(&self) -> bool {
+        matches!(self.outcome, Outcome::Admitted | Outcome::Denied)
+    }
+
+    /// Returns what its extension had to settle first.
+    pub(crate) fn overspend(&self) -> u64 {
+        self.early_record.map_or(0, |record| record.saturating_sub(self.request.cost))
+    }
+
+    /// Returns what it was granted by extension.
+    pub(crate) fn extended(&self) -> u64 {
+        let is_granted =
+            |check: &&Self| matches!(check.outcome, Outcome::Admitted | Outcome::Granted);
+        self.extension.as_deref().filter(is_granted).map_or(0, |check| check.request.cost)
+    }
+
+    /// Returns what it should cost in the end, if it ran.
+    pub(crate) fn final_cost(&self) -> u64 {
+        self.true_cost.unwrap_or(self.request.cost + self.extended())
     }
 }
 
 impl History {
-    pub(crate) fn with(&self, outcome: Outcome) -> impl Iterator<Item = &Call> {
-        self.calls.iter().filter(move |call| call.outcome == outcome)
-    }
-
-    /// Whether Redis lost its data after deciding the ban that `denial` met, and before `call` ended.
-    ///
-    /// A limiter repeats a denial for up to a second, so the ban may be that much older than `denial`.
-    pub(crate) fn may_have_forgotten(&self, denial: &Call, call: &Call) -> bool {
-        let asked = denial.started.clock.saturating_sub(Duration::from_secs(1));
-        let mut earlier = self.calls.iter().filter(|other| other.decided.clock >= asked);
-        call.decided.wipes > 0 && earlier.any(|other| other.started.wipes < call.decided.wipes)
-    }
-
     /// Adds up one of the limiters' totals.
-    pub(crate) fn total(&self, count: fn(&Health) -> u64) -> u64 {
-        self.limiters.iter().map(|report| count(&report.health)).sum()
-    }
-
-    pub(crate) fn summary(&self) -> String {
-        let mut outcomes = BTreeMap::<_, usize>::new();
-        for call in &self.calls {
-            *outcomes.entry(call.outcome).or_default() += 1;
-        }
-        format!(
-            "{:.1?}, {} faults, {outcomes:?}, {} settlements ({} lost), {} lost leases",
-            self.ended.real,
-            self.faults.len(),
-            self.with(Outcome::Admitted).filter(|call| call.true_cost.is_some()).count(),
-            self.total(Health::lost_settlements),
-            self.total(Health::lost_leases),
-        )
+    pub(crate) fn total(&self, count: fn(&Report) -> u64) -> u64 {
+        self.limiters.iter().map(count).sum()
     }
 }
 
@@ -222,9 +232,17 @@ impl fmt::Display for Call {
         let Self { limiter, request, started, decided, outcome, .. } = self;
         let Request { rule, user, project, cost, .. } = request;
         write!(f, "limiter {limiter}, {rule:?}, user {user}, project {project}, cost {cost}: ")?;
+        if self.is_extension {
+            write!(f, "an extension, ")?;
+        } else if self.is_annotated {
+            write!(f, "annotated, ")?;
+        }
         write!(f, "started {started}, {outcome:?} {decided}")?;
         if let Some(left) = self.ban {
             write!(f, ", banned for {left:?}")?;
+        }
+        if let Some(record) = self.early_record {
+            write!(f, ", recorded {record}")?;
         }
         if let Some(Self { request, outcome, decided, .. }) = self.extension.as_deref() {
             write!(f, ", {} more {outcome:?} {decided}", request.cost)?;

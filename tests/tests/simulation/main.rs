@@ -1,12 +1,20 @@
 //! Several limiters on one Redis under seeded faults. `docs/simulation.md` describes it.
 
+mod accounts;
+mod attribute;
+mod bad_histories;
+mod bans;
 mod checker;
+mod coverage;
+mod denials;
+mod evidence;
 mod faults;
 mod history;
+mod known;
 mod prefetch;
-mod quotas;
 mod rules;
 mod run;
+mod sketch;
 mod trouble;
 mod workers;
 mod workload;
@@ -14,10 +22,14 @@ mod world;
 
 use std::ops::Range;
 
-/// Between them these have every fault.
+use crate::evidence::Evidence;
+
+/// Between them these have every fault, and both clocks.
 const DEFAULT_SEEDS: Range<u64> = 0..4;
 /// The most violations of one promise that are printed for a seed.
 const SHOWN: usize = 3;
+/// How often a seed is run if it tests too little, as on a busy machine. A broken promise is final.
+const TRIES: usize = 3;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SIMULATION_SEEDS") else { return DEFAULT_SEEDS };
@@ -29,34 +41,43 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn the_promises_hold_under_faults() {
-    let mut failed = Vec::new();
-    for seed in seeds() {
-        println!("seed {seed}");
+    let failed: Vec<_> = seeds().filter(|seed| !passes(*seed)).collect();
+    assert!(failed.is_empty(), "seeds {failed:?} failed: run one with `scripts/simulate 1 SEED`");
+}
+
+fn passes(seed: u64) -> bool {
+    for _ in 0..TRIES {
+        println!("seed {seed}, by {:?}", world::Time::of(seed));
         let history = tokio::runtime::Runtime::new().unwrap().block_on(run::simulate(seed));
-        println!("  {}", history.summary());
-        println!(
-            "  Redis answered in time for {:.0}% of it",
-            100.0 * trouble::calm_share(&history)
-        );
-        println!("  {}", prefetch::summary(&history));
-        let mut is_sound = true;
-        for (promise, check) in [checker::PROMISES, quotas::PROMISES, prefetch::PROMISES].concat() {
-            let violations = check(&history);
-            if !violations.is_empty() {
-                is_sound = false;
-                println!("  BROKEN with seed {seed}, {} times: {promise}", violations.len());
-            }
-            for violation in violations.iter().take(SHOWN) {
-                println!("    {violation}");
-            }
+        let evidence = Evidence::of(&history);
+        println!("  {}", evidence.summary());
+        println!("  {}% of the calls were calm", coverage::calm_percentage(&evidence));
+        println!("  {}", prefetch::summary(&evidence));
+        if !keeps_promises(seed, &evidence) {
+            return false;
         }
-        if !is_sound {
-            println!("  The faults were:");
-            for (moment, fault) in &history.faults {
-                println!("    {moment}: {fault:?}");
-            }
-            failed.push(seed);
+        let gaps = coverage::gaps(&evidence);
+        if gaps.is_empty() {
+            return true;
+        }
+        println!("  TOO LITTLE TESTED with seed {seed}: {}", gaps.join("; "));
+    }
+    false
+}
+
+fn keeps_promises(seed: u64, evidence: &Evidence) -> bool {
+    let broken = checker::broken(evidence);
+    for (promise, violations) in &broken {
+        println!("  BROKEN with seed {seed}, {} times: {promise}", violations.len());
+        for violation in violations.iter().take(SHOWN) {
+            println!("    {violation}");
         }
     }
-    assert!(failed.is_empty(), "seeds {failed:?} failed: run one with `scripts/simulate 1 SEED`");
+    if !broken.is_empty() {
+        println!("  The faults were:");
+        for (moment, fault) in &evidence.history.faults {
+            println!("    {moment}: {fault:?}");
+        }
+    }
+    broken.is_empty()
 }

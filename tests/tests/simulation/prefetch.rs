@@ -1,19 +1,13 @@
 //! The promises of prefetch. The workers' calls are also held to their windows, as any others are.
 
-use crate::checker::{Check, may_have_expired, with_calls};
+use crate::checker::with_calls;
+use crate::evidence::Evidence;
 use crate::history::{Call, History, Outcome, WorkerReport};
+use crate::rules::LONGEST_LIFE;
 use crate::trouble::Trouble;
-
-pub(crate) const PROMISES: &[(&str, Check)] = &[
-    ("a slice is charged before it is spent", charged_first),
-    ("what is not spent of a slice goes back", given_back),
-    ("no slice is spent after its life", lives),
-    ("the run tests prefetch", coverage),
-];
 
 /// The calls of one worker that share an account.
 struct Shift<'a> {
-    worker: &'a WorkerReport,
     calls: &'a [Call],
     /// What Redis held for the account at the end.
     used: u64,
@@ -28,50 +22,73 @@ impl Shift<'_> {
             .sum()
     }
 
+    /// Returns the most that one slice of its account can be, which is the demand within a life.
+    fn largest_slice(&self) -> u64 {
+        let demand = |(first, call): (usize, &Call)| {
+            let end = call.started.clock + LONGEST_LIFE;
+            let within = self.calls[first..].iter().take_while(|next| next.started.clock <= end);
+            within.map(|next| next.request.cost).sum()
+        };
+        self.calls.iter().enumerate().map(demand).max().unwrap()
+    }
+
     fn violation(&self, spent: u64) -> String {
         let text = format!("the account holds {}, and these calls cost {spent}:", self.used);
         with_calls(text, &Vec::from_iter(self.calls))
     }
 }
 
-/// Returns the shifts whose accounts Redis still has.
-fn shifts(history: &History) -> impl Iterator<Item = Shift<'_>> {
-    history.workers.iter().flat_map(move |worker| {
-        let shifts = worker.calls.chunk_by(|one, next| one.request.account == next.request.account);
-        shifts.filter_map(move |calls| {
-            let account =
-                calls[0].request.account.filter(|account| account.wipes == history.ended.wipes)?;
-            Some(Shift { worker, calls, used: worker.accounts[&account.id] })
-        })
-    })
+/// Returns the worker's shifts whose accounts Redis still has.
+fn shifts<'a>(history: &History, worker: &'a WorkerReport) -> Vec<Shift<'a>> {
+    let shifts = worker.calls.chunk_by(|one, next| one.request.account == next.request.account);
+    let with_account = |calls: &'a [Call]| {
+        let account =
+            calls[0].request.account.filter(|account| account.wipes == history.ended.wipes)?;
+        Some(Shift { calls, used: worker.accounts[&account.id] })
+    };
+    shifts.filter_map(with_account).collect()
 }
 
 /// This holds for a killed worker too, whose settlements may or may not have arrived.
-fn charged_first(history: &History) -> Vec<String> {
-    let short = shifts(history).filter(|shift| shift.used < shift.spent(u64::min));
+pub(crate) fn charged_first(&Evidence { history, .. }: &Evidence) -> Vec<String> {
+    let shifts = history.workers.iter().flat_map(|worker| shifts(history, worker));
+    let short = shifts.filter(|shift| shift.used < shift.spent(u64::min));
     short.map(|shift| shift.violation(shift.spent(u64::min))).collect()
 }
 
 /// Returns the shifts whose accounts must be exact, since their worker heard every reply and lived.
-fn undisturbed(history: &History) -> impl Iterator<Item = Shift<'_>> {
-    shifts(history).filter(|shift| {
-        let trouble = Trouble::new(&shift.worker.traffic, history);
-        let is_excused = |call| {
-            trouble.may_have_lost(call)
-                || (shift.worker.lost_settlements > 0 && may_have_expired(history, call))
-        };
-        !shift.worker.was_killed && !shift.calls.iter().any(is_excused)
-    })
+fn undisturbed<'a>(history: &History, worker: &'a WorkerReport) -> Vec<Shift<'a>> {
+    let (trouble, mut shifts) =
+        (Trouble::new(&worker.traffic, &[], history), shifts(history, worker));
+    shifts.retain(|shift| {
+        !worker.was_killed && !shift.calls.iter().any(|call| trouble.may_have_lost(call))
+    });
+    shifts
 }
 
-fn given_back(history: &History) -> Vec<String> {
-    let settled = |_, true_cost| true_cost;
-    let wrong = undisturbed(history).filter(|shift| shift.used != shift.spent(settled));
-    wrong.map(|shift| shift.violation(shift.spent(settled))).collect()
+/// Each loss that a worker counts excuses one slice or one settlement, from before the long leap.
+pub(crate) fn given_back(evidence: &Evidence) -> Vec<String> {
+    let mut violations = Vec::new();
+    for worker in &evidence.history.workers {
+        let mut losses = worker.lost_settlements;
+        for shift in undisturbed(evidence.history, worker) {
+            let spent = shift.spent(|_, true_cost| true_cost);
+            if shift.used == spent {
+                continue;
+            }
+            let needed = shift.used.abs_diff(spent).div_ceil(shift.largest_slice());
+            if needed <= losses && evidence.is_before_long_leap(&shift.calls[0]) {
+                losses -= needed;
+            } else {
+                violations.push(shift.violation(spent));
+            }
+        }
+    }
+    violations
 }
 
 /// Whatever admitted a call was asked for within a life before it, so the relay saw a command since.
-fn lives(history: &History) -> Vec<String> {
+pub(crate) fn lives(&Evidence { history, .. }: &Evidence) -> Vec<String> {
     let mut violations = Vec::new();
     for WorkerReport { calls, traffic, .. } in &history.workers {
         let exchanges = traffic.connections.iter().flat_map(|connection| &connection.exchanges);
@@ -92,12 +109,7 @@ fn lives(history: &History) -> Vec<String> {
     violations
 }
 
-fn coverage(history: &History) -> Vec<String> {
-    let is_served = history.workers.iter().any(|worker| worker.served_at_once > 0);
-    Vec::from_iter((!is_served).then(|| "no call was served from a slice".to_owned()))
-}
-
-pub(crate) fn summary(history: &History) -> String {
+pub(crate) fn summary(&Evidence { history, .. }: &Evidence) -> String {
     let calls = || history.workers.iter().flat_map(|worker| &worker.calls);
     let count = |outcome| calls().filter(|call| call.outcome == outcome).count();
     format!(
@@ -106,6 +118,6 @@ pub(crate) fn summary(history: &History) -> String {
         history.workers.iter().map(|worker| worker.served_at_once).sum::<usize>(),
         count(Outcome::Denied),
         history.workers.iter().map(|worker| worker.accounts.len()).sum::<usize>(),
-        undisturbed(history).count(),
+        history.workers.iter().map(|worker| undisturbed(history, worker).len()).sum::<usize>(),
     )
 }

@@ -5,15 +5,16 @@ use std::time::{Duration, UNIX_EPOCH};
 use ratelimit_core::{Limit, Period, Policy, RateContext};
 
 /// The number of the limits that only keep accounts, and never deny.
-const PLENTY: u64 = 1_000_000;
+pub(crate) const PLENTY: u64 = 1_000_000;
 const YEAR: Duration = Duration::from_hours(366 * 24);
 const WINDOW: Duration = Duration::from_secs(5);
 pub(crate) const LONGEST_LIFE: Duration = Duration::from_secs(1);
 const TEAMS: usize = 4;
-/// The time of day at which a calendar turns, which is early in a run.
-pub(crate) const TURN: Duration = Duration::from_secs(25);
+/// How long into a run a calendar turns, by a clock at full speed.
+const TURN: Duration = Duration::from_secs(25);
+const DAY: Duration = Duration::from_hours(24);
 /// The names of the rule's limit and of its ban.
-const RULE: &str = "rule";
+pub(crate) const RULE: &str = "rule";
 pub(crate) const BAN: &str = "ban";
 /// The names of the limits that keep accounts. The first is the team's.
 const BOOKS: [&str; 6] = ["team", "sliding", "twin", "fixed", "bucket", "calendar"];
@@ -23,13 +24,36 @@ pub(crate) const BUCKET: usize = 3;
 /// The one limit of a policy that can deny. It is counted by user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rule {
-    Sliding { number: u64, window: Duration },
-    Fixed { number: u64, window: Duration },
-    Bucket { number: u64, window: Duration, burst: u64 },
-    Distinct { number: u64, window: Duration },
-    Concurrent { number: u64 },
-    Daily { number: u64 },
-    Banning { number: u64, window: Duration, step: Duration },
+    Sliding {
+        number: u64,
+        window: Duration,
+    },
+    Fixed {
+        number: u64,
+        window: Duration,
+    },
+    Bucket {
+        number: u64,
+        window: Duration,
+        burst: u64,
+    },
+    Distinct {
+        number: u64,
+        window: Duration,
+    },
+    Concurrent {
+        number: u64,
+    },
+    /// Its day turns this long after midnight UTC.
+    Daily {
+        number: u64,
+        turn: Duration,
+    },
+    Banning {
+        number: u64,
+        window: Duration,
+        step: Duration,
+    },
 }
 
 /// The rules of ordinary calls. Their numbers are such that many calls are denied.
@@ -40,10 +64,13 @@ pub(crate) const MIXED: &[Rule] = &[
     Rule::Bucket { number: 40, window: WINDOW, burst: 20 },
     Rule::Distinct { number: 4, window: WINDOW },
     Rule::Concurrent { number: 3 },
-    Rule::Daily { number: 100 },
+    Rule::Daily { number: 100, turn: TURN },
+    ANNOTATED,
     // A ban outlasts the window, so that only the ban keeps calls out.
     Rule::Banning { number: 8, window: Duration::from_secs(2), step: WINDOW },
 ];
+/// The rule of the functions in `attribute.rs`, whose window is a literal there.
+pub(crate) const ANNOTATED: Rule = Rule::Sliding { number: 10, window: Duration::from_secs(1) };
 /// The rule of users who make just two calls, of which the second is one too many.
 pub(crate) const ONCE: Rule = Rule::Banning { number: 1, window: YEAR, step: WINDOW };
 /// The rule of a flood. It has room for most of one, so that no remembered denial cuts it short.
@@ -55,7 +82,7 @@ pub(crate) const KEPT: Rule = Rule::Concurrent { number: 1 };
 pub(crate) const PREFETCHED: [Rule; 3] = [
     Rule::Sliding { number: 4000, window: Duration::from_secs(32) },
     Rule::Fixed { number: 3000, window: Duration::from_secs(24) },
-    Rule::Daily { number: 4000 },
+    Rule::Daily { number: 4000, turn: TURN },
 ];
 
 /// What one call asks for.
@@ -85,6 +112,55 @@ impl Account {
 }
 
 impl Rule {
+    /// Returns it for a run that begins at `start`, and whose clock is this many times slower than full speed.
+    pub(crate) fn timed(mut self, start: Duration, slowness: u32) -> Self {
+        if self == ANNOTATED {
+            return self;
+        }
+        match &mut self {
+            Self::Sliding { window, .. }
+            | Self::Fixed { window, .. }
+            | Self::Bucket { window, .. }
+            | Self::Distinct { window, .. } => *window /= slowness,
+            Self::Banning { window, step, .. } => {
+                (*window, *step) = (*window / slowness, *step / slowness);
+            }
+            Self::Daily { turn, .. } => {
+                *turn = Duration::from_secs((start + *turn / slowness).as_secs() % DAY.as_secs());
+            }
+            Self::Concurrent { .. } => {}
+        }
+        self
+    }
+
+    /// Returns the most that an empty counter admits at once.
+    pub(crate) const fn capacity(self) -> u64 {
+        match self {
+            Self::Bucket { burst, .. } => burst,
+            Self::Sliding { number, .. }
+            | Self::Fixed { number, .. }
+            | Self::Distinct { number, .. }
+            | Self::Concurrent { number }
+            | Self::Daily { number, .. }
+            | Self::Banning { number, .. } => number,
+        }
+    }
+
+    pub(crate) fn counts_cost(self) -> bool {
+        !matches!(self, Self::Distinct { .. } | Self::Concurrent { .. })
+    }
+
+    /// Returns the number of the period that a time is in, if the rule has periods.
+    pub(crate) fn period(self, time: Duration) -> Option<u128> {
+        match self {
+            Self::Fixed { window, .. } => Some(time.as_micros() / window.as_micros()),
+            Self::Daily { turn, .. } => {
+                Some(time.saturating_sub(turn).as_micros() / DAY.as_micros())
+            }
+            _ => None,
+        }
+    }
+
     /// Returns the policy of a worker. Its limits are the rule's and the account's.
     pub(crate) fn prefetching(self) -> Policy {
         let builder = Policy::builder("workers").per(["user"], self.limit().name(RULE));
@@ -110,8 +186,8 @@ impl Rule {
             Self::Bucket { number, window, burst } => Limit::bucket(number, window).burst(burst),
             Self::Distinct { number, window } => Limit::distinct("project", number, window),
             Self::Concurrent { number } => Limit::concurrent(number),
-            Self::Daily { number } => {
-                Limit::calendar(number, Period::Day).anchor(UNIX_EPOCH + TURN)
+            Self::Daily { number, turn } => {
+                Limit::calendar(number, Period::Day).anchor(UNIX_EPOCH + turn)
             }
         }
     }
@@ -125,7 +201,10 @@ impl Request {
 
     /// The limits are the rule's, the team's, the account's, and then any ban.
     pub(crate) fn policy(&self) -> Policy {
-        let name = format!("{:?}", self.rule).replace(|c: char| !c.is_alphanumeric(), "");
+        let name = match self.rule {
+            ANNOTATED => "annotated".to_owned(),
+            rule => format!("{rule:?}").replace(|c: char| !c.is_alphanumeric(), ""),
+        };
         let [team, sliding, twin, fixed, bucket, calendar] = BOOKS;
         let mut builder = Policy::builder(name)
             .per(["user"], self.rule.limit().name(RULE))
@@ -143,14 +222,16 @@ impl Request {
 
     /// Returns the ids of the limits that count cost.
     pub(crate) fn metered(&self) -> impl Iterator<Item = &'static str> + use<> {
-        let has_cost = !matches!(self.rule, Rule::Distinct { .. } | Rule::Concurrent { .. });
-        BOOKS.into_iter().chain(has_cost.then_some(RULE))
+        BOOKS.into_iter().chain(self.rule.counts_cost().then_some(RULE))
+    }
+
+    /// Returns the part of its context that an annotated function takes from its scope.
+    pub(crate) fn caller(&self) -> RateContext {
+        RateContext::new().user(self.user).project(self.project)
     }
 
     pub(crate) fn context(&self) -> RateContext {
-        RateContext::new()
-            .user(self.user)
-            .project(self.project)
+        self.caller()
             .with("team", self.account.map(Account::team))
             .with("account", self.account.map(|account| account.id))
     }

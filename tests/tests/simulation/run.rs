@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures_util::future::join_all;
+use ratelimit_core::OnStoreFailure;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -15,7 +16,7 @@ use crate::history::{Call, History, Kept, Reading, Report};
 use crate::rules::{BAN, KEPT, Request};
 use crate::workers::Workers;
 use crate::workload;
-use crate::world::{LIMITERS, World};
+use crate::world::{LIMITERS, MODES, Time, World};
 
 const CALLERS: usize = 8;
 /// How long the leases may take to come right once Redis is back. It is many renewals.
@@ -23,7 +24,7 @@ const RENEWAL_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn simulate(seed: u64) -> History {
     let (mut rng, mut server) = (Rng::with_seed(seed), Server::start());
-    let world = Arc::new(World::new(&server.redis).await);
+    let world = Arc::new(World::new(&server.redis, Time::of(seed)).await);
     let timekeeper = Arc::clone(&world);
     tokio::spawn(async move { timekeeper.keep_time().await });
 
@@ -65,9 +66,18 @@ pub(crate) async fn simulate(seed: u64) -> History {
         world.end(running, None).await;
     }
     let mut limiters = Vec::new();
-    for (limiter, relay) in world.limiters.iter().zip(&world.relays) {
+    for ((limiter, relay), mode) in world.limiters.iter().zip(&world.relays).zip(MODES) {
         let flushes = [limiter.flush().await, limiter.flush().await];
-        limiters.push(Report { flushes, health: limiter.health().await, traffic: relay.traffic() });
+        let health = limiter.health().await;
+        limiters.push(Report {
+            falls_back: mode == OnStoreFailure::Local,
+            flushes: flushes.map(|flush| flush.map_err(|error| error.to_string())),
+            degraded_calls: health.degraded_calls(),
+            shed_calls: health.shed_calls(),
+            lost_settlements: health.lost_settlements(),
+            lost_leases: health.lost_leases(),
+            traffic: relay.traffic(),
+        });
     }
     let kept = Kept { missing, doubled, unreleased: uncontested_with(&world, 1).await };
     let calls = std::mem::take(&mut *world.calls.lock().unwrap());
@@ -75,6 +85,7 @@ pub(crate) async fn simulate(seed: u64) -> History {
     History {
         began: world.began,
         ended: world.now(),
+        speed: world.speed(),
         calls,
         faults: caused,
         limiters,

@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 
 use ratelimit_tests::{Connection, Traffic};
 
-use crate::history::{Call, History};
+use crate::history::{Call, History, Moment};
 use crate::world::TIMEOUT;
 
 /// How much earlier or later than the relay the limiter may see something.
 const MARGIN: Duration = Duration::from_millis(100);
+/// How long a limiter whose thread is kept waiting may take to notice that Redis is back.
+const RECOVERY: Duration = Duration::from_secs(1);
 /// The limiter's wait starts before the relay's, so a shorter silence than its timeout counts.
 const SILENCE: Duration = TIMEOUT.saturating_sub(Duration::from_millis(50));
 
@@ -25,12 +27,8 @@ pub(crate) struct Trouble {
 }
 
 impl Trouble {
-    /// Returns the trouble of each limiter.
-    pub(crate) fn all_of(history: &History) -> Vec<Self> {
-        history.limiters.iter().map(|report| Self::new(&report.traffic, history)).collect()
-    }
-
-    pub(crate) fn new(traffic: &Traffic, history: &History) -> Self {
+    /// `admitted` has the start and the decision of the limiter's admitted calls, in order.
+    pub(crate) fn new(traffic: &Traffic, admitted: &[[Moment; 2]], history: &History) -> Self {
         let (began, end) = (history.began, history.began + history.ended.real);
         let mut failures = traffic.pauses.clone();
         failures.retain(|pause| pause.end - pause.start >= SILENCE);
@@ -58,7 +56,12 @@ impl Trouble {
         for failure in failures {
             let answer =
                 answers(&traffic.connections).filter(|at| *at >= failure.end).min().unwrap_or(end);
-            let span = failure.start - began..after_pause(traffic, answer + MARGIN) - began;
+            // The next call that Redis admits shows that the limiter has seen the answer too.
+            let next = admitted.iter().find(|[started, _]| began + started.real >= answer);
+            let seen =
+                next.map_or(answer, |[_, decided]| (began + decided.real).min(answer + RECOVERY));
+            let span =
+                failure.start - began..after_pause(traffic, answer + MARGIN).max(seen) - began;
             match spans.last_mut() {
                 Some(open) if span.start <= open.end => open.end = open.end.max(span.end),
                 _ => spans.push(span),
@@ -73,6 +76,11 @@ impl Trouble {
             .iter()
             .filter_map(|span| span.end.min(to).checked_sub(span.start.max(from)))
             .max()
+    }
+
+    /// Whether there was none between the call's start and its decision.
+    pub(crate) fn spares(&self, call: &Call) -> bool {
+        self.longest(call.started.real, call.decided.real).is_none()
     }
 
     /// Whether the call may have been in a command whose reply was lost for good.
@@ -116,13 +124,4 @@ fn before_pause(traffic: &Traffic, seen: Instant) -> Instant {
 fn after_pause(traffic: &Traffic, deadline: Instant) -> Instant {
     let pause = traffic.pauses.iter().find(|pause| pause.contains(&deadline));
     pause.map_or(deadline, |pause| pause.end + MARGIN)
-}
-
-/// Returns the share of the run in which any degraded call would have been a violation.
-pub(crate) fn calm_share(history: &History) -> f64 {
-    let troubles = Trouble::all_of(history);
-    let spans = troubles.iter().flat_map(|trouble| &trouble.spans);
-    let in_trouble: Duration = spans.map(|span| span.end.saturating_sub(span.start)).sum();
-    let whole: Duration = troubles.iter().map(|_| history.ended.real).sum();
-    1.0 - in_trouble.div_duration_f64(whole)
 }

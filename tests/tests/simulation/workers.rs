@@ -50,7 +50,11 @@ struct Worker {
 
 impl Workers {
     pub(crate) async fn start(world: &Arc<World>, redis: &Redis, seed: u64) -> Self {
-        let rule = PREFETCHED[usize::try_from(seed % 3).unwrap()];
+        // A window keeps its length by either clock, since a shorter one's slices would be too brief.
+        let rule = match PREFETCHED[usize::try_from(seed % 3).unwrap()] {
+            daily @ Rule::Daily { .. } => world.timed(daily),
+            rule => rule,
+        };
         let (world, rng) = (Arc::clone(world), Rng::with_seed(seed));
         let mut workers = Self { world, rule, rng, living: Vec::new(), killed: Vec::new() };
         for _ in 0..LIMITERS {
