@@ -1,4 +1,6 @@
-//! The instructions in a call, counted by valgrind's callgrind. A busy machine hardly changes them.
+//! The instructions in a call, counted by valgrind's callgrind.
+//!
+//! A busy machine hardly changes them, except at 256 at once, where timing decides how calls are batched.
 //!
 //! Each figure is the difference between a short run and a long one, so that starting up and making
 //! the counters cancel. The profiles stay in `target/tmp/callgrind`, for `callgrind_annotate`.
