@@ -1,12 +1,13 @@
 //! When the periods of a calendar turn, in a time zone and from an anchor.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use jiff::civil::{self, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 
 use crate::time::{DAY, Micros};
 
@@ -35,15 +36,9 @@ impl Calendar {
     /// `window` stands for the unit, as in `PERIODS`. An error completes a sentence about a limit.
     pub(crate) fn new(
         window: Micros,
-        zone: &str,
+        Zone(zone): Zone,
         anchor: Option<SystemTime>,
     ) -> Result<Self, String> {
-        let zone = find_zone(zone).ok_or_else(|| {
-            let name: String = zone.chars().take(MOST_QUOTED).collect();
-            format!(
-                "has the unknown time zone {name:?}: give an IANA name, such as \"Europe/Berlin\""
-            )
-        })?;
         let local = |time| Some(zone.to_datetime(Timestamp::try_from(time).ok()?));
         let anchor = anchor.map_or(Some(DEFAULT_ANCHOR), local).filter(|anchor| anchor.year() > 0);
         let anchor = anchor.ok_or("has an anchor out of range: use the years 1 to 9999")?;
@@ -103,13 +98,38 @@ impl Calendar {
     }
 }
 
-/// Each zone is kept for the life of the process, so that a charge can be copied. There are some 600.
-fn find_zone(name: &str) -> Option<&'static TimeZone> {
-    static ZONES: RwLock<BTreeMap<Box<str>, &'static TimeZone>> = RwLock::new(BTreeMap::new());
-    if let Some(zone) = ZONES.read().get(name) {
-        return Some(zone);
+/// A time zone. Each is kept for the life of the process, so that a charge can be copied. There are some 600.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Zone(&'static TimeZone);
+
+type Zones = BTreeMap<Box<str>, Zone>;
+
+impl Zone {
+    /// An error completes a sentence about a limit.
+    pub(crate) fn find(name: &str) -> Result<Self, String> {
+        static ZONES: Mutex<Zones> = Mutex::new(Zones::new());
+        thread_local! {
+            /// The zones that this thread has met, which it finds again without a lock.
+            static MET: RefCell<Zones> = const { RefCell::new(Zones::new()) };
+        }
+        if let Ok(Some(zone)) = MET.try_with(|met| met.borrow().get(name).copied()) {
+            return Ok(zone);
+        }
+        let (known_as, zone) = read_zone(name).ok_or_else(|| {
+            let name: String = name.chars().take(MOST_QUOTED).collect();
+            format!(
+                "has the unknown time zone {name:?}: give an IANA name, such as \"Europe/Berlin\""
+            )
+        })?;
+        let keep = || Self(Box::leak(Box::new(zone)));
+        let zone = *ZONES.lock().entry(known_as.clone()).or_insert_with(keep);
+        _ = MET.try_with(|met| met.borrow_mut().insert(known_as, zone));
+        Ok(zone)
     }
+}
+
+/// Returns the zone, and its name as the database spells it.
+fn read_zone(name: &str) -> Option<(Box<str>, TimeZone)> {
     let zone = TimeZone::get(name).ok()?;
-    let name = zone.iana_name()?.into();
-    Some(ZONES.write().entry(name).or_insert_with(|| Box::leak(Box::new(zone))))
+    Some((zone.iana_name()?.into(), zone))
 }

@@ -10,6 +10,9 @@ pub struct Health {
     pub(crate) shed_calls: u64,
     pub(crate) lost_leases: u64,
     pub(crate) lost_settlements: u64,
+    pub(crate) invalid_settlements: u64,
+    pub(crate) unanswered_checks: u64,
+    pub(crate) pending_changes: usize,
     #[cfg(feature = "overrides")]
     pub(crate) overrides_problem: Option<String>,
     #[cfg(feature = "overrides")]
@@ -64,6 +67,24 @@ impl Health {
     #[must_use]
     pub fn lost_settlements(&self) -> u64 {
         self.lost_settlements
+    }
+
+    /// How many records and settlements were mistakes, such as an unknown id, and so changed nothing.
+    #[must_use]
+    pub fn invalid_settlements(&self) -> u64 {
+        self.invalid_settlements
+    }
+
+    /// How many checks Redis was sent and never answered. Each is presumed charged.
+    #[must_use]
+    pub fn unanswered_checks(&self) -> u64 {
+        self.unanswered_checks
+    }
+
+    /// How many changes to counters Redis is yet to confirm: settlements, and calls admitted without it.
+    #[must_use]
+    pub fn pending_changes(&self) -> usize {
+        self.pending_changes
     }
 
     /// Why the latest change to the overrides file was refused. Needs the `overrides` feature.

@@ -30,6 +30,7 @@ mod calendar;
 mod clock;
 mod config_error;
 mod context;
+mod decision_log;
 #[cfg(any(feature = "_web", feature = "graphql"))]
 mod edge;
 mod env;
@@ -41,10 +42,12 @@ pub mod guide;
 mod health;
 mod housekeeping;
 mod limiter;
+mod metrics;
 #[cfg(any(feature = "_web", feature = "overrides"))]
 mod network;
 #[cfg(feature = "overrides")]
 mod overrides;
+mod permit;
 mod policy;
 mod random;
 mod sampler;
@@ -52,6 +55,10 @@ mod status;
 mod store;
 mod telemetry;
 mod time;
+
+mod description {
+    ratelimit_macros::description!();
+}
 
 mod grammar {
     ratelimit_macros::grammar!();
@@ -114,10 +121,11 @@ pub use crate::edge::web::{ContextLayer, HeaderStyle, RateLimitLayer};
 pub use crate::error::Error;
 pub use crate::health::Health;
 pub use crate::limiter::{
-    InContext, InCurrentContext, Limiter, LimiterBuilder, Permit, for_context, spawn,
+    InContext, InCurrentContext, Limiter, LimiterBuilder, for_context, spawn,
 };
 #[cfg(feature = "overrides")]
 pub use crate::overrides::{Exemption, Override, OverrideMode, Overrides};
+pub use crate::permit::{Costs, Permit};
 #[cfg(feature = "calendar")]
 pub use crate::policy::Period;
 pub use crate::policy::{Allowance, Count, Integer, Limit, OnStoreFailure, Policy, PolicyBuilder};

@@ -8,9 +8,18 @@ use crate::time::Micros;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Calendar {}
 
-impl Calendar {
-    pub(crate) fn new(_: Micros, _: &str, _: Option<SystemTime>) -> Result<Self, String> {
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Zone {}
+
+impl Zone {
+    pub(crate) fn find(_: &str) -> Result<Self, String> {
         Err("needs the `calendar` feature of `ratelimit-core`: turn it on".into())
+    }
+}
+
+impl Calendar {
+    pub(crate) fn new(_: Micros, zone: Zone, _: Option<SystemTime>) -> Result<Self, String> {
+        match zone {}
     }
 
     #[cfg(feature = "_web")]

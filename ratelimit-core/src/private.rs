@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::num::NonZero;
 
+pub use crate::description::{Description, LimitDescription, Source};
 pub use crate::grammar::Kind;
-use crate::limiter::Ending;
 pub use crate::limiter::decide;
+use crate::permit::Ending;
+pub use crate::permit::{CostOfEach, TrueCost};
 pub use crate::policy::{
-    CalendarOptions, Call, CallOptions, Name, Number, Numbers, StaticDefinition, StaticLimit,
+    CalendarOptions, Call, CallOptions, Number, Numbers, Site, StaticDefinition,
 };
-use crate::{Allowance, Error, Integer, Permit};
+use crate::{Allowance, Costs, Error, Integer, Permit};
 pub use crate::{Count, OnStoreFailure, Policy, RateContext};
 
 #[inline]
@@ -157,18 +159,24 @@ pub fn release(permit: Permit) {
 
 /// Gives the user's closure the type of its argument.
 #[inline]
-pub fn true_cost<R, C: Integer>(result: &R, settle: impl FnOnce(&R) -> C) -> Number {
-    settle(result).to_number()
+pub fn true_cost<R, C: Costs>(result: &R, settle: impl FnOnce(&R) -> C) -> TrueCost {
+    settle(result).into_true_cost()
+}
+
+/// The same for limits whose costs differ, which one number cannot settle.
+#[inline]
+pub fn true_cost_of_each<R, C: CostOfEach>(result: &R, settle: impl FnOnce(&R) -> C) -> TrueCost {
+    settle(result).into_true_cost()
 }
 
 #[inline]
-pub fn settle(permit: Permit, cost: Number) -> impl Future<Output = ()> + Send {
-    permit.close(Ending::TrueCost(cost))
+pub fn settle(permit: Permit, cost: TrueCost) -> impl Future<Output = ()> + Send {
+    permit.end(Ending::TrueCost(cost))
 }
 
 #[inline]
 pub fn finish(permit: Permit, is_success: Option<bool>) -> impl Future<Output = ()> + Send {
-    permit.close(Ending::of(is_success))
+    permit.end(Ending::of(is_success))
 }
 
 /// Acts on a result by its type. Where a method here does not apply, lookup finds [`Fallback`]'s.

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::algorithm::Balance;
 use crate::policy::Definition;
-use crate::store::{Item, Plan};
+use crate::store::Item;
 use crate::time::Micros;
 
 /// Where one caller stands with one limit.
@@ -25,15 +26,15 @@ pub struct LimitStatus {
 
 impl LimitStatus {
     #[inline]
-    pub(crate) fn new(definition: &Arc<Definition>, item: &Item) -> Self {
+    pub(crate) fn new(definition: &Arc<Definition>, item: &Item, balance: &Balance) -> Self {
         Self {
             definition: Arc::clone(definition),
             index: item.limit,
             number: item.charge.number,
             capacity: item.charge.capacity,
-            used: if item.is_ban() { item.balance.used.min(1) } else { item.balance.used },
-            wait: Some(item.balance.wait),
-            refill: item.balance.refill,
+            used: if item.charge.kind.has_steps() { balance.used.min(1) } else { balance.used },
+            wait: Some(balance.wait),
+            refill: balance.refill,
             #[cfg(feature = "_web")]
             subsecond: match item.charge.detail {
                 crate::algorithm::Detail::Calendar(calendar) => calendar.subsecond(),
@@ -42,28 +43,15 @@ impl LimitStatus {
         }
     }
 
-    /// Returns the status of each limit that applies to the plan, in the policy's order.
-    pub(crate) fn all_of(plan: &Plan<'_>) -> Vec<Self> {
-        let mut limits: Vec<_> =
-            plan.shown().map(|item| Self::new(&plan.definition, item)).collect();
-        for item in &plan.impossible {
-            let found = limits.binary_search_by_key(&item.limit, |limit| limit.index);
-            let at = found.unwrap_or_else(|at| {
-                limits.insert(at, Self::new(&plan.definition, item));
-                at
-            });
-            limits[at].wait = None;
-        }
-        limits
-    }
-
-    /// Returns the status of each limit that denied the plan.
-    pub(crate) fn exceeded_by(plan: &Plan<'_>) -> Vec<Self> {
-        let status = |item| Self::new(&plan.definition, item);
-        let mut limits = Vec::with_capacity(plan.items.len());
-        limits.extend(plan.impossible.iter().map(|item| Self { wait: None, ..status(item) }));
-        limits.extend(plan.items.iter().filter(|item| !item.fits()).map(status));
-        limits
+    /// Returns the statuses that a caller is told of. A ban has one only while it is in force.
+    #[inline]
+    pub(crate) fn shown<'a>(
+        definition: &Arc<Definition>,
+        balances: impl Iterator<Item = (&'a Item, &'a Balance)>,
+    ) -> impl Iterator<Item = Self> {
+        let shown =
+            balances.filter(|(item, balance)| !(item.charge.kind.has_steps() && balance.fits()));
+        shown.map(|(item, balance)| Self::new(definition, item, balance))
     }
 
     /// The limit's name, or else its fields, algorithm and window, such as `project:sliding:5m`.

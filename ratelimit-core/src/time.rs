@@ -2,8 +2,6 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::grammar::{Kind, PERIODS, UNITS};
-
 /// A span of time, or an instant since the Unix epoch, in microseconds.
 pub(crate) type Micros = u64;
 
@@ -24,28 +22,7 @@ pub(crate) fn since_epoch(time: SystemTime) -> Micros {
 /// Returns a duration in its largest units, such as `1h30m`.
 #[cfg(any(feature = "redis", test))]
 pub(crate) fn spell(window: Micros) -> String {
-    let mut text = String::new();
-    spell_into(&mut text, window);
-    text
-}
-
-/// Adds the one spelling of a limit's window that ids and keys use, such as `1h30m` or `month`.
-pub(crate) fn spell_window(text: &mut String, kind: Kind, window: Micros) {
-    let is_it = |(_, millis): &(_, u64)| kind == Kind::Calendar && millis * MILLISECOND == window;
-    match PERIODS.into_iter().find(is_it) {
-        Some((unit, _)) => text.push_str(unit),
-        None => spell_into(text, window),
-    }
-}
-
-fn spell_into(text: &mut String, window: Micros) {
-    let mut rest = window / MILLISECOND;
-    for (unit, length) in UNITS {
-        if rest >= length {
-            text.extend([itoa::Buffer::new().format(rest / length), unit]);
-            rest %= length;
-        }
-    }
+    crate::grammar::spell_millis(window / MILLISECOND)
 }
 
 /// Returns whole seconds, rounded up so that whoever waits that long is not early.

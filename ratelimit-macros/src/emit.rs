@@ -6,8 +6,8 @@ use syn::spanned::Spanned;
 use syn::{Expr, ExprClosure, ExprLit, Lit, Type};
 
 use crate::capture::Capture;
+use crate::description::{Description, LimitDescription, Source};
 use crate::function::Site;
-use crate::grammar::Kind;
 use crate::model::{Form, Keyed, Limit, Options, bare, is_constant};
 
 /// The expansion of `policy!`, which is a constant expression if its numbers are.
@@ -91,7 +91,11 @@ pub(crate) fn guarded(options: &Options, site: &Site, body: &TokenStream) -> Tok
     }
     let finish = if let Some(settle) = &options.settle {
         let settle = &settle.value;
-        let cost = quote_spanned!(near(settle)=> true_cost(&#result, #settle));
+        let cost = if options.describe().costs_differ && !is_full_refund(settle) {
+            quote_spanned!(near(settle)=> true_cost_of_each(&#result, #settle))
+        } else {
+            quote_spanned!(near(settle)=> true_cost(&#result, #settle))
+        };
         quote!(#private::settle(#permit, #private::#cost))
     } else if let Some(count) = &options.count {
         let is_success = quote_spanned!(near(&count.key)=> Fallible::is_success(&#result));
@@ -187,52 +191,57 @@ impl<'a> Emitter<'a> {
             quote!(#private::CalendarOptions::new(#zone) #(.anchor(#anchor))*)
         };
         let limits = self.options.limits.iter();
-        limits.filter(|limit| limit.kind == Kind::Calendar).map(calendar).collect()
+        limits.filter(|limit| limit.kind.has_periods()).map(calendar).collect()
     }
 
     /// The part of the policy that never changes, as a reference to a static.
     fn definition(&self, site: Option<&Site>) -> TokenStream {
         let private = &self.private;
         let place = quote!(::core::concat!(::core::file!(), ":", ::core::line!()));
-        let name = match (&self.options.name, site) {
-            (Some(name), _) => {
-                let name = &name.value;
-                quote!(Given(#name))
-            }
-            (None, Some(Site { name, has_receiver: true, .. })) => {
+        let site = match site {
+            Some(Site { name, has_receiver: true, .. }) => {
                 quote!(Method(::core::module_path!(), #name, #place))
             }
-            (None, Some(Site { name, .. })) => {
-                quote!(Function(::core::module_path!(), #name, #place))
-            }
-            (None, None) => unreachable!("validation requires `policy!` to have a name"),
+            Some(Site { name, .. }) => quote!(Function(::core::module_path!(), #name, #place)),
+            None => quote!(Elsewhere),
         };
-        let limits = self.options.limits.iter().map(|limit| {
-            let fields = &limit.fields;
-            let window = limit.window.unwrap_or(0);
-            let kind = format_ident!("{}", format!("{:?}", limit.kind));
-            let member = limit.member.as_deref().unwrap_or_default();
-            let name = limit.name.as_ref().map(|name| name.value.value()).unwrap_or_default();
-            let steps = &limit.steps;
-            let has_computed_number =
-                !is_constant(&limit.number) || is_computed(limit.burst.as_ref());
-            let has_computed_cost = is_computed(limit.cost.as_ref());
-            quote!(#private::StaticLimit {
-                fields: &[#(#fields),*],
-                kind: #private::Kind::#kind,
-                window_millis: #window,
-                member: #member,
-                name: #name,
-                steps_millis: &[#(#steps),*],
-                has_computed_number: #has_computed_number,
-                has_computed_cost: #has_computed_cost,
-            })
-        });
-        let partition = self.options.partition_by.as_ref().map_or("", |by| &by.value.name);
+        let description = self.description();
         quote!({
             static __DEFINITION: #private::StaticDefinition =
-                #private::StaticDefinition::new(#private::Name::#name, &[#(#limits),*], #partition);
+                #private::StaticDefinition::new(#private::Site::#site, || #description);
             &__DEFINITION
+        })
+    }
+
+    /// An expression that makes the description again, in the core.
+    fn description(&self) -> TokenStream {
+        let private = &self.private;
+        let text = |text: &String| quote!(::std::borrow::ToOwned::to_owned(#text));
+        let source = |source: &Source| {
+            let variant = format_ident!("{}", format!("{source:?}"));
+            quote!(#private::Source::#variant)
+        };
+        let Description { name, limits, partition, prefetch, costs_differ } =
+            self.options.describe();
+        let limits = limits.iter().map(|limit| {
+            let LimitDescription { window, steps, .. } = limit;
+            let (fields, number) = (limit.fields.iter().map(text), source(&limit.number));
+            let kind = format_ident!("{}", format!("{:?}", limit.kind));
+            let [member, name] =
+                [&limit.member, &limit.name].map(|it| option(it.as_ref().map(text)));
+            let [burst, cost, zone, anchor] =
+                [&limit.burst, &limit.cost, &limit.zone, &limit.anchor]
+                    .map(|it| option(it.as_ref().map(source)));
+            quote!(#private::LimitDescription {
+                fields: ::std::vec![#(#fields),*], kind: #private::Kind::#kind, window: #window,
+                member: #member, name: #name, steps: ::std::vec![#(#steps),*],
+                number: #number, burst: #burst, cost: #cost, zone: #zone, anchor: #anchor,
+            })
+        });
+        let [name, partition] = [name, partition].map(|it| option(it.as_ref().map(text)));
+        quote!(#private::Description {
+            name: #name, limits: ::std::vec![#(#limits),*], partition: #partition,
+            prefetch: #prefetch, costs_differ: #costs_differ,
         })
     }
 
@@ -257,13 +266,12 @@ impl<'a> Emitter<'a> {
         let shadow = options.shadow.as_ref().map(|_| quote!(.shadow()));
         let settled = options.settle.as_ref().map(|_| quote!(.settled()));
         let computed = is_computed(options.cost.as_ref()).then(|| quote!(.computed_cost()));
-        let prefetch = options.prefetch.as_ref().map(|_| quote!(.prefetch()));
         let internal = options.internal.as_ref().map(|_| quote!(.internal()));
         let permit = options.permit.as_ref().map(|_| quote!(.settled().direct()));
         quote! {
             #base #(.cost(#cost))* #(.count(#private::Count::#count))* #(.wait_millis(#wait))*
                 #(.on_store_failure(#private::OnStoreFailure::#failure))* #shadow #settled
-                #internal #permit #computed #prefetch
+                #internal #permit #computed
         }
     }
 
@@ -298,6 +306,20 @@ impl<'a> Emitter<'a> {
         let checked = quote_spanned!(near(expr)=> primitive(#expr));
         quote!(#private::Number::new(#private::#checked as i128))
     }
+}
+
+fn option(value: Option<TokenStream>) -> TokenStream {
+    value.map_or(
+        quote!(::core::option::Option::None),
+        |it| quote!(::core::option::Option::Some(#it)),
+    )
+}
+
+/// Whether a `settle` is the literal 0, which is right for every limit whatever its cost.
+fn is_full_refund(settle: &Expr) -> bool {
+    matches!(bare(settle), Expr::Closure(closure)
+        if matches!(bare(&closure.body), Expr::Lit(ExprLit { lit: Lit::Int(number), .. })
+            if number.base10_digits() == "0"))
 }
 
 /// A variable that the user's code can neither see nor shadow.

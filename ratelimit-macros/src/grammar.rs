@@ -18,15 +18,17 @@ pub(crate) const PERIODS: [(&str, u64); 4] = [
     ("year", MAX_MILLIS),
 ];
 /// Each unit of time and its length in milliseconds, longest first.
-pub(crate) const UNITS: [(&str, u64); 5] =
+const UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
 
 /// What a limit counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Counts {
-    /// The cost of calls within a window.
+    /// The cost of calls within any window.
     Cost,
-    /// The same, with a capacity apart from the number.
+    /// The cost of calls within each window on the clock.
+    CostOnClock,
+    /// The cost of calls within a window, with a capacity apart from the number.
     CostWithBurst,
     /// The cost of calls within a period of the calendar.
     CostInPeriod,
@@ -44,7 +46,7 @@ macro_rules! kinds {
         /// An algorithm.
         #[doc(hidden)]
         #[allow(unreachable_pub, reason = "the macros' expansion names it through the core")]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         // A whole word leaves no padding beside it in a charge, which is slow to copy.
         #[repr(u64)]
         pub enum Kind {
@@ -73,7 +75,7 @@ macro_rules! kinds {
 
 kinds! {
     Sliding: "sliding", Cost, r#"sliding(100, "1h")"#;
-    Fixed: "fixed", Cost, r#"fixed(100, "1h")"#;
+    Fixed: "fixed", CostOnClock, r#"fixed(100, "1h")"#;
     Bucket: "bucket", CostWithBurst, r#"bucket(10, "1m", burst = 20)"#;
     Concurrent: "concurrent", RunningCalls, "concurrent(2)";
     Distinct: "distinct", Values, r#"distinct(project, 5, "1h")"#;
@@ -81,19 +83,56 @@ kinds! {
     Ban: "ban", Nothing, r#"ban("5m", "1h")"#;
 }
 
+/// The properties of a kind. Code asks for these, and never for the kind itself.
+#[allow(dead_code, reason = "each of the two crates uses some of these")]
 impl Kind {
+    /// Returns whether a call holds its charge only while it runs. That is never evicted, and has no known end.
+    pub(crate) const fn has_slots(self) -> bool {
+        matches!(self.counts(), Counts::RunningCalls)
+    }
+
+    /// Returns whether it is imposed for a time, and not used up. It is shown only while it is in force.
+    pub(crate) const fn has_steps(self) -> bool {
+        matches!(self.counts(), Counts::Nothing)
+    }
+
+    /// Returns whether all that is used comes back at once, at a time that no call decides.
+    pub(crate) const fn turns(self) -> bool {
+        matches!(self.counts(), Counts::CostOnClock | Counts::CostInPeriod)
+    }
+
+    /// Returns whether it follows a calendar, with a zone and an anchor.
+    pub(crate) const fn has_periods(self) -> bool {
+        matches!(self.counts(), Counts::CostInPeriod)
+    }
+
     /// Returns whether it counts members, which are running calls or values, and not cost.
     pub(crate) const fn has_members(self) -> bool {
         matches!(self.counts(), Counts::RunningCalls | Counts::Values)
     }
 
     pub(crate) const fn has_cost(self) -> bool {
-        matches!(self.counts(), Counts::Cost | Counts::CostWithBurst | Counts::CostInPeriod)
+        !self.has_members() && !self.has_steps()
+    }
+
+    /// Returns what a call of this cost asks of it.
+    pub(crate) const fn weigh(self, cost: u64) -> u64 {
+        match self.counts() {
+            Counts::RunningCalls => 1,
+            Counts::Values => (cost > 0) as u64,
+            Counts::Nothing => 0,
+            _ => cost,
+        }
     }
 
     /// Returns whether it keeps its bound when a slice is charged first and spent later.
     pub(crate) const fn can_prefetch(self) -> bool {
-        matches!(self.counts(), Counts::Cost | Counts::CostInPeriod)
+        self.has_cost() && !self.has_burst()
+    }
+
+    /// Returns whether each charge comes back a window after its own date.
+    pub(crate) const fn slides(self) -> bool {
+        matches!(self.counts(), Counts::Cost | Counts::Values)
     }
 
     pub(crate) const fn has_burst(self) -> bool {
@@ -106,7 +145,7 @@ impl Kind {
 
     /// Reads the window of a limit of this kind as milliseconds.
     pub(crate) fn parse_window(self, text: &str) -> Result<u64, String> {
-        if self.counts() != Counts::CostInPeriod {
+        if !self.has_periods() {
             return parse_millis(text);
         }
         let period = PERIODS.into_iter().find(|(name, _)| *name == text);
@@ -118,10 +157,29 @@ impl Kind {
         })
     }
 
+    /// Returns the one spelling of a window that ids and keys use, such as `1h30m` or `month`.
+    pub(crate) fn spell_window(self, millis: u64) -> String {
+        let period =
+            PERIODS.into_iter().find(|(_, length)| self.has_periods() && *length == millis);
+        period.map_or_else(|| spell_millis(millis), |(unit, _)| unit.into())
+    }
+
     /// Returns the largest number that a limit of this kind may have.
     pub(crate) const fn max_number(self) -> u64 {
         if self.has_members() { MAX_MEMBERS } else { MAX_NUMBER }
     }
+}
+
+/// Returns a duration in its largest units, such as `1h30m`.
+pub(crate) fn spell_millis(mut millis: u64) -> String {
+    let mut text = String::new();
+    for (unit, length) in UNITS {
+        if millis >= length {
+            text.extend([&(millis / length).to_string(), unit]);
+            millis %= length;
+        }
+    }
+    text
 }
 
 /// Reads a duration such as `1h30m` as milliseconds.

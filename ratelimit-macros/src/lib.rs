@@ -5,6 +5,7 @@
 //! its arguments, and `emit` writes the calls.
 
 mod capture;
+mod description;
 mod emit;
 mod function;
 mod grammar;
@@ -49,6 +50,13 @@ pub fn policy(options: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn grammar(_: TokenStream) -> TokenStream {
     include_str!("grammar.rs").parse().expect("the file compiled as part of this crate")
+}
+
+/// The same for `description.rs`, so that the core holds a policy to the rules that the macros do.
+#[doc(hidden)]
+#[proc_macro]
+pub fn description(_: TokenStream) -> TokenStream {
+    include_str!("description.rs").parse().expect("the file compiled as part of this crate")
 }
 
 fn expand_attribute(

@@ -1,8 +1,10 @@
 //! The options as written, each with its tokens, so that an error can underline it.
 
 use proc_macro2::Span;
+use quote::ToTokens;
 use syn::{Expr, Ident, LitStr, Path};
 
+use crate::description::{Description, LimitDescription, Source};
 use crate::grammar::Kind;
 
 /// Which macro the options were given to.
@@ -49,8 +51,21 @@ impl Options {
         let may_owe = self.policy.is_some()
             || self.settle.is_some()
             || self.count.is_some()
-            || self.limits.iter().any(|limit| limit.kind == Kind::Concurrent);
+            || self.limits.iter().any(|limit| limit.kind.has_slots());
         may_owe && self.permit.is_none()
+    }
+
+    pub(crate) fn describe(&self) -> Description {
+        let mut costs = self.limits.iter().filter_map(|limit| limit.cost.as_ref());
+        let text = |cost: &Keyed<Expr>| bare(&cost.value).to_token_stream().to_string();
+        let first = costs.next().map(text);
+        Description {
+            name: self.name.as_ref().map(|name| name.value.value()),
+            limits: self.limits.iter().map(Limit::describe).collect(),
+            partition: self.partition_by.as_ref().map(|field| field.value.name.clone()),
+            prefetch: self.prefetch.is_some(),
+            costs_differ: costs.any(|cost| Some(text(cost)) != first),
+        }
     }
 
     /// Whether the body must run in an async block of its own.
@@ -82,6 +97,34 @@ pub(crate) struct Limit {
     pub(crate) anchor: Option<Keyed<Expr>>,
     /// How long a ban lasts at each step.
     pub(crate) steps: Vec<u64>,
+}
+
+impl Limit {
+    fn describe(&self) -> LimitDescription {
+        let source =
+            |expr: &Expr| if is_constant(expr) { Source::Constant } else { Source::Computed };
+        let given =
+            |option: &Option<Keyed<Expr>>| option.as_ref().map(|given| source(&given.value));
+        LimitDescription {
+            member: self.member.clone(),
+            name: self.name.as_ref().map(|name| name.value.value()),
+            steps: self.steps.clone(),
+            number: source(&self.number),
+            burst: given(&self.burst),
+            cost: given(&self.cost),
+            zone: given(&self.zone),
+            anchor: given(&self.anchor),
+            ..LimitDescription::new(self.fields.clone(), self.kind, self.window.unwrap_or(0))
+        }
+    }
+
+    /// Returns where the option with this name is written, or else the limit itself.
+    pub(crate) fn span_of(&self, key: &str) -> Span {
+        let keys = [&self.burst, &self.cost, &self.zone, &self.anchor];
+        let keys = keys.into_iter().flatten().map(|given| &given.key);
+        let mut keys = keys.chain(self.name.iter().map(|name| &name.key));
+        keys.find(|written| *written == key).unwrap_or(&self.key).span()
+    }
 }
 
 /// Whether an expression is made only of literals and of what is named like a constant.

@@ -3,7 +3,8 @@
 use proc_macro2::Span;
 use syn::{Error, Expr, ExprLit, ExprUnary, Ident, Lit, Result, UnOp};
 
-use crate::grammar::{Kind, MAX_LIMITS, MAX_NUMBER};
+use crate::description::Flaw;
+use crate::grammar::{Kind, MAX_NUMBER};
 use crate::model::{Form, Keyed, Limit, Options, bare};
 
 /// Checks one set of options, and gives each plain number the policy's window.
@@ -103,7 +104,10 @@ fn share_window(options: &mut Options) -> Result<()> {
     let mut plain = options.limits.iter_mut().filter(|limit| is_plain(limit)).peekable();
     match (&options.window, plain.peek()) {
         (None, None) => Ok(()),
-        (None, Some(limit)) => fail(&limit.key, &lacks_window(&limit.number)),
+        (None, Some(limit)) => fail(
+            &limit.key,
+            r#"a plain number needs a window: add `window = "5m"`, or write `sliding(10, "5m")`"#,
+        ),
         (Some(window), None) => {
             fail(&window.key, "`window` is for plain numbers, and there are none: remove it")
         }
@@ -114,73 +118,22 @@ fn share_window(options: &mut Options) -> Result<()> {
     }
 }
 
-/// Explains a plain number without a window, which may be a slip for an algorithm.
-fn lacks_window(number: &Expr) -> String {
-    let is_called = |kind: &&Kind| {
-        matches!(number, Expr::Call(call)
-            if matches!(&*call.func, Expr::Path(function) if function.path.is_ident(kind.name())))
-    };
-    let slip = Kind::ALL.iter().find(is_called);
-    let example = slip.map_or(r#"sliding(10, "5m")"#, |kind| kind.example());
-    format!("a plain number needs a window: add `window = \"5m\"`, or write `{example}`")
-}
-
 fn limits(options: &Options) -> Result<()> {
-    if let Some(extra) = options.limits.get(MAX_LIMITS) {
-        let message = format!("a policy has at most {MAX_LIMITS} limits: split it in two");
-        return fail(&extra.key, &message);
-    }
-    for (index, limit) in options.limits.iter().enumerate() {
-        unique_id(limit, &options.limits[..index])?;
-        if options.prefetch.is_some() && !limit.kind.can_prefetch() {
-            let message = format!(
-                "`prefetch` covers `sliding`, `fixed` and `calendar`, and not `{}`: remove `prefetch`, or move this limit to another policy",
-                limit.kind.name(),
-            );
-            return fail(&limit.key, &message);
-        }
-        if limit.kind == Kind::Calendar {
+    options.describe().check().map_err(|Flaw { limit, key, problem }| {
+        Error::new(
+            limit.map_or_else(Span::call_site, |at| options.limits[at].span_of(key)),
+            problem,
+        )
+    })?;
+    for limit in &options.limits {
+        if limit.kind.has_periods() {
             calendar(limit)?;
-        }
-        if let Some(member) = &limit.member
-            && limit.fields.contains(member)
-        {
-            let message = format!("each budget here sees only one `{member}`: count another field");
-            return fail(&limit.key, &message);
-        }
-        if let Some(partition) = &options.partition_by
-            && !limit.fields.contains(&partition.value.name)
-        {
-            let message = format!(
-                "every limit must name `{}`, and `{}` does not: add the field there, or remove `partition_by`",
-                partition.value.name, limit.key,
-            );
-            return Err(Error::new(partition.value.span, message));
         }
         number(&limit.number, 1, limit.kind.max_number())?;
         limit.burst.iter().try_for_each(|burst| number(&burst.value, 1, MAX_NUMBER))?;
         limit.cost.iter().try_for_each(|cost| number(&cost.value, 0, MAX_NUMBER))?;
     }
     Ok(())
-}
-
-fn unique_id(limit: &Limit, earlier: &[Limit]) -> Result<()> {
-    let name = |limit: &Limit| limit.name.as_ref().map(|name| name.value.value());
-    let mut namesakes = earlier.iter().filter(|other| name(other) == name(limit));
-    let is_alike = |other: &Limit| {
-        (&other.fields, other.kind, &other.member, other.window)
-            == (&limit.fields, limit.kind, &limit.member, limit.window)
-    };
-    match &limit.name {
-        Some(name) if namesakes.next().is_some() => {
-            Err(Error::new(name.value.span(), "an earlier limit has this name: choose another"))
-        }
-        None if namesakes.any(is_alike) => fail(
-            &limit.key,
-            "an earlier limit has the same fields, algorithm and window: remove one, or give it a `name`",
-        ),
-        _ => Ok(()),
-    }
 }
 
 #[cfg(not(feature = "calendar"))]

@@ -97,8 +97,7 @@ impl Primary<'_> {
 
     async fn try_commands(&mut self, audit: &mut Audit) -> Result<(), String> {
         let settings = self.settings;
-        let probe = settings.keys.probe(self.hash_slots);
-        let key = probe.names().next().unwrap_or_default();
+        let key = &*settings.keys.probe(self.hash_slots).key("probe");
         let unknown_script = "0".repeat(40);
         let needed: [(_, &[&str]); 6] = [
             ("evalsha", &[&unknown_script, "1", key]),
@@ -135,7 +134,7 @@ impl Primary<'_> {
 
     async fn try_script(&mut self) -> Result<Finding, String> {
         let (settings, script) = (&self.settings.client, Script::new(Arc::clone(self.settings)));
-        let (probe, started) = ([Arc::new(script.probe(self.hash_slots))], Instant::now());
+        let (probe, started) = ([script.probe(self.hash_slots)], Instant::now());
         with_deadline(settings, script.run(&probe, None, &mut self.connection.commands(false)))
             .await?;
         Ok(Finding::Script { latency: started.elapsed(), timeout: settings.timeout })

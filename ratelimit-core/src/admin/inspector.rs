@@ -7,9 +7,9 @@ use super::counter::CounterKey;
 use super::deadline::SHORTEST_TIMEOUT;
 use super::error::Error;
 use super::published::{PublishedLimit, PublishedPolicy};
-use crate::context::Field;
+use crate::context::Layers;
+use crate::description::{Description, Source};
 use crate::fleet::{self, Amount, SharedOverride};
-use crate::grammar::Kind;
 use crate::overrides::{Live, file};
 use crate::policy::{CalendarOptions, Call, CallOptions, Definition, Number, Numbers};
 use crate::store::redis::format::KeyFormat;
@@ -79,12 +79,11 @@ impl Inspector {
         limit: &PublishedLimit,
         context: &RateContext,
     ) -> Option<CounterKey> {
-        if !limit.spec.0.fields.iter().all(|field| context.packed(field).is_set()) {
+        if !limit.spec.0.fields.iter().all(|field| Layers::from(context).packed(field).is_set()) {
             return None;
         }
         let definition = definition(policy, std::slice::from_ref(limit));
-        let keys = self.keys.counters(&definition, 0..1, context);
-        CounterKey::parse(&self.keys, keys.names().next()?.into())
+        CounterKey::parse(&self.keys, self.keys.counter(&definition, 0, context.into()))
     }
 
     /// Answers for a call that weighs `cost`, by those of the policy's limits that are in `limits`.
@@ -102,20 +101,21 @@ impl Inspector {
         cost: u64,
         context: &RateContext,
     ) -> Result<Verdict, crate::Error> {
-        let number = |amount, computed| match amount {
-            Amount::Omitted => Number::OMITTED,
-            Amount::Constant(number) => Number::new(i128::from(number)),
-            Amount::Unlimited => Number::UNLIMITED,
-            Amount::Computed => computed,
+        let given = |amount| match amount {
+            Amount::Omitted => None,
+            Amount::Constant(number) => Some(Number::new(i128::from(number))),
+            Amount::Unlimited | Amount::Computed => Some(Number::UNLIMITED),
         };
         let numbers = limits.iter().map(|limit| {
-            Numbers::new(number(limit.number, Number::UNLIMITED))
-                .burst(number(limit.burst, Number::UNLIMITED))
-                .cost(number(limit.cost, Number::OMITTED))
+            let number = given(limit.number).unwrap_or(Number::UNLIMITED);
+            let cost = if let Amount::Constant(own) = limit.cost { own } else { cost };
+            Numbers::new(number)
+                .burst(given(limit.burst).unwrap_or(number))
+                .cost(Number::new(cost.into()))
         });
         let numbers: Vec<_> = numbers.collect();
         // A period in use keeps its end, so a peek needs no zone.
-        let calendars = limits.iter().filter(|limit| limit.spec.0.kind == Kind::Calendar);
+        let calendars = limits.iter().filter(|limit| limit.spec.0.kind.has_periods());
         let calendars: Vec<_> = calendars.map(|_| CalendarOptions::new("UTC")).collect();
         let options = CallOptions {
             shadow: policy.option("shadow").is_some(),
@@ -131,6 +131,13 @@ impl Inspector {
 
 /// There may be no limits, since an override can block a caller all the same.
 fn definition(policy: &PublishedPolicy, limits: &[PublishedLimit]) -> Definition {
-    let limits = limits.iter().map(|limit| limit.spec.0.clone()).collect();
-    Definition::new(&policy.name, true, limits, policy.option("partition_by").map(Field::new))
+    let describe = |limit: &PublishedLimit| {
+        let source = |amount| (amount != Amount::Omitted).then_some(Source::Constant);
+        let mut description = limit.spec.0.description.clone();
+        (description.burst, description.cost) = (source(limit.burst), source(limit.cost));
+        description
+    };
+    let (limits, partition) =
+        (limits.iter().map(describe).collect(), policy.option("partition_by").map(Into::into));
+    Definition::new(&policy.name, Description { limits, partition, ..Description::default() })
 }

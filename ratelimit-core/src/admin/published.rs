@@ -4,10 +4,12 @@ use std::time::{Duration, SystemTime};
 
 use super::limit::LimitSpec;
 use super::text;
+use crate::description::LimitDescription;
 use crate::fleet::{Amount, KEPT_FOR};
 use crate::grammar::{MAX_LIMITS, check_limit_name};
+use crate::policy::LimitDefinition;
 use crate::store::redis::lists::Line;
-use crate::time::micros;
+use crate::time::{MILLISECOND, micros};
 
 /// A policy that some process has used. Functions that share a name may have several.
 #[derive(Clone, Debug)]
@@ -72,9 +74,12 @@ impl PublishedLimit {
                 Some(text) => text.parse().map_or(Amount::Computed, Amount::Constant),
             });
         let steps: Vec<_> = all("step").map(text::duration).collect::<Result<_, _>>().ok()?;
-        let name = all("name").find(|name| check_limit_name(name).is_ok()).unwrap_or_default();
+        let name = all("name").find(|name| check_limit_name(name).is_ok());
         let LimitSpec(limit) = all("limit").next()?.parse().ok()?;
-        let spec = LimitSpec(limit.named(name).with_steps(steps.iter().copied().map(micros)));
+        let millis = steps.iter().map(|step| micros(*step) / MILLISECOND).collect();
+        let described =
+            LimitDescription { name: name.map(Into::into), steps: millis, ..limit.description };
+        let spec = LimitSpec(LimitDefinition::new(described));
         Some(Self { spec, number, burst, cost, steps })
     }
 }

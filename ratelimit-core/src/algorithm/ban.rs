@@ -46,15 +46,16 @@ impl Algorithm for Ban {
     }
 
     /// No call has a cost here.
-    fn charge(&mut self, header: &mut Header, _: &Charge, now: Micros) -> Receipt {
-        header.receipt(now)
-    }
+    fn charge(&mut self, _: &mut Header, _: &Charge, _now: Micros) {}
 
     fn refund(&mut self, _: &mut Header, _: &Charge, _: &Receipt, _now: Micros) {}
 
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, header: &mut Header, _: &Charge, balance: &Balance, now: Micros) {
-        self.start(header, &[], Some(balance.wait), now);
+    fn follow(&mut self, header: &mut Header, _: &Charge, balance: &Balance, now: Micros) {
+        (*self, header.used) = (Self::default(), 0);
+        if balance.wait > 0 {
+            self.start(header, &[], Some(balance.wait), now);
+        }
     }
 
     #[cfg(all(feature = "redis", feature = "overrides"))]

@@ -1,9 +1,10 @@
 -- The token bucket. The one record holds the rate, the time that it is refilled up to (`at`), the
 -- credit towards the next token, and the running total of charges.
 --
--- The tokens missing from the bucket are `used - credit / window`. `bucket.rs` explains the debt,
--- which is nil when there is none. It is in the side key, with the generation that it belongs to.
-local DEBT, DEBT_SIZE = '>I3I5', 8
+-- The tokens missing from the bucket are `used - credit / window`. `bucket.rs` explains the debt. It is
+-- stored in the side key, after the generation that it belongs to. Here it follows the record, if there is any.
+local SIZE = HEADER_SIZE + RECORD_SIZE
+local GENERATION_SIZE, DEBT, DEBT_SIZE = 3, '>I5', 5
 local CHARGED_MODULUS = 2 ^ 48
 local MAX_WAIT = 36500 * 86400e6
 
@@ -24,84 +25,110 @@ local function divide(a, b, extra, divisor)
   return whole + floor(rest / divisor), rest % divisor
 end
 
-local bucket = {}
-
-local function set_debt(counter, debt)
-  counter.debt, counter.remembers = debt > 0 and debt or nil, debt > 0 or nil
+local function time_to_earn(tokens, window, rate, credit)
+  local wait, rest = divide(tokens - 1, window, window - credit, rate)
+  return min(rest > 0 and wait + 1 or wait, MAX_WAIT)
 end
 
-function bucket.load(value, window, side)
-  if #value ~= HEADER_SIZE + RECORD_SIZE then return end
-  local letter, generation, capacity, used, rate, at, credit, charged = read(FIRST, value)
-  if letter ~= LETTER or rate == 0 or at > horizon or credit >= window then return end
-  local debt = 0
-  if side and #side == DEBT_SIZE and read(DEBT, side) == generation then debt = select(2, read(DEBT, side)) end
-  if at > latest then at, generation = now, new_generation() end
-  local tokens, rest = divide(max(now - at, 0), rate, credit, window)
-  if tokens >= used + debt then return end
-  local counter = {
-    window = window, generation = generation, capacity = capacity, used = max(used - tokens, 0),
-    rate = rate, at = max(at, now), credit = rest, charged = charged,
-  }
-  if debt > 0 then set_debt(counter, debt - max(tokens - used, 0)) end
-  return counter
+local function debt_of(value)
+  return #value > SIZE and read(DEBT, value, SIZE + 1) or 0
 end
 
-function bucket.start(counter, charge)
-  counter.rate, counter.at, counter.credit, counter.charged = charge.number, now, 0, 0
+local function with_debt(value, debt)
+  return debt > 0 and value .. pack(DEBT, debt) or value
 end
 
-function bucket.set_numbers(counter, charge)
-  if charge.capacity < counter.capacity then
-    -- What is above the old burst is overspend, which goes on delaying calls.
-    local moved = max(min(counter.used, counter.capacity) - charge.capacity, 0)
-    counter.used = counter.used - moved
-    set_debt(counter, (counter.debt or 0) + moved)
-  elseif counter.debt then
-    local moved = min(counter.debt, charge.capacity - counter.capacity)
-    counter.used = counter.used + moved
-    set_debt(counter, counter.debt - moved)
+-- The bucket is refilled up to `date`, which only a late charge gives.
+local function apply(value, charge, cost, date)
+  local window, debt, tokens = charge.window, 0, nil
+  local letter, generation, capacity, used, rate, at, credit, charged
+  date = date or now
+  if value then letter, generation, capacity, used, rate, at, credit, charged = read(FIRST, value) end
+  if letter == LETTER and rate > 0 and at <= horizon and credit < window then
+    if at > latest then at, generation = now, new_generation() end
+    debt, tokens, credit = debt_of(value), divide(max(date - at, 0), rate, credit, window)
   end
-  counter.rate = charge.number
+  if tokens and tokens < used + debt then
+    used, debt, at = max(used - tokens, 0), debt - max(tokens - used, 0), max(at, date)
+    if not charge.keeps_numbers then
+      -- What is above the old burst is overspend, which goes on delaying calls.
+      local moved = charge.capacity < capacity and max(min(used, capacity) - charge.capacity, 0)
+        or -min(debt, charge.capacity - capacity)
+      used, debt, capacity, rate = used - moved, debt + moved, charge.capacity, charge.number
+    end
+  elseif cost == 0 then
+    return false, 0, 0
+  else
+    generation, capacity, rate, at = new_generation(), charge.capacity, charge.number, date
+    used, debt, credit, charged = 0, 0, 0, 0
+  end
+  used = used + cost
+  value = pack(FIRST, LETTER, generation, capacity, used, rate, at, credit, (charged + cost) % CHARGED_MODULUS)
+  return with_debt(value, debt), used, at + time_to_earn(used + debt, window, rate, credit) - now
 end
 
-function bucket.time_to_free(counter, tokens)
-  local wait, rest = divide(tokens - 1, counter.window, counter.window - counter.credit, counter.rate)
-  return counter.at + min(rest > 0 and wait + 1 or wait, MAX_WAIT) - now
+local bucket = { apply = apply }
+
+function bucket.join(value, side)
+  if not value or #value ~= SIZE then return false end
+  local is_its_debt = side and #side == GENERATION_SIZE + DEBT_SIZE and sub(side, 1, 3) == sub(value, 2, 4)
+  return is_its_debt and value .. sub(side, GENERATION_SIZE + 1) or value
 end
 
-function bucket.charge(counter, cost)
-  counter.used, counter.charged = counter.used + cost, (counter.charged + cost) % CHARGED_MODULUS
+function bucket.split(value)
+  if not value or #value == SIZE then return value, false end
+  return sub(value, 1, SIZE), sub(value, 2, 4) .. sub(value, SIZE + 1)
+end
+
+function bucket.latest_charge(value)
+  local _, at, _, charged = read(RECORD, value, HEADER_SIZE + 1)
+  return at, charged
+end
+
+function bucket.time_to_free(value, charge, tokens)
+  local rate, at, credit = read(RECORD, value, HEADER_SIZE + 1)
+  return at + time_to_earn(tokens, charge.window, rate, credit) - now
+end
+
+if not is_settling then return bucket end
+
+-- If the bucket has been charged since `date`, nobody knows what the refill in between was spent on.
+-- It is taken to have repaid this charge only if it is more than the bucket still lacks.
+function bucket.backdate(value, charge, amount, date)
+  local at_date, used = apply(value, charge, 0, date)
+  if at_date then
+    local rate, at = read(RECORD, at_date, HEADER_SIZE + 1)
+    local refilled = divide(max(min(at, now) - date, 0), rate, 0, charge.window)
+    if refilled > used then amount = max(amount - refilled, 0) end
+  end
+  value = apply(at_date, charge, amount, date)
+  return (apply(value, charge, 0))
 end
 
 -- Refill repays the oldest charges first. So a charge is whole while more is missing than it and
 -- all later ones, and in any case it has lost no more than has refilled since.
 -- A charge that was made under a larger burst may have become debt, so it comes off that first.
-function bucket.refund(counter, charge)
-  local debt = charge.capacity > counter.capacity and counter.debt or 0
-  local used, credit = counter.used + debt, counter.credit
-  local later = (counter.charged - charge.receipt_charged) % CHARGED_MODULUS
-  if used > charge.cost + later then
-    used = used - charge.cost
+function bucket.refund(value, charge, amount, receipt)
+  local _, generation, capacity, used, rate, at, credit, charged = read(FIRST, value)
+  local debt = debt_of(value)
+  local own_debt = charge.capacity > capacity and debt or 0
+  local missing = used + own_debt
+  -- Without a stamp, all that is missing may have been charged later.
+  local later = receipt.is_stamped and (charged - receipt.charged) % CHARGED_MODULUS or missing
+  if missing > amount + later then
+    missing = missing - amount
   else
-    local elapsed = max(counter.at - charge.receipt_at, 0)
-    local tokens, part = divide(elapsed, max(counter.rate, charge.number), 0, counter.window)
-    if tokens < charge.cost then
-      used, credit = used + tokens - charge.cost, credit - part
-      if credit < 0 then used, credit = used + 1, credit + counter.window end
+    local tokens, part = divide(max(at - receipt.at, 0), max(rate, charge.number), 0, charge.window)
+    if tokens < amount then
+      missing, credit = missing + tokens - amount, credit - part
+      if credit < 0 then missing, credit = missing + 1, credit + charge.window end
     end
-    if used > later then used, credit = later, 0 end
+    if missing > later then missing, credit = later, 0 end
   end
-  if used <= 0 then used, credit = 0, 0 end
-  counter.used, counter.credit = min(counter.used, used), credit
-  if debt > 0 then set_debt(counter, used - counter.used) end
-end
-
-function bucket.dump(counter)
-  return pack(FIRST, LETTER, counter.generation, counter.capacity, counter.used,
-    counter.rate, counter.at, counter.credit, counter.charged),
-    bucket.time_to_free(counter, counter.used + (counter.debt or 0)),
-    counter.debt and pack(DEBT, counter.generation, counter.debt)
+  if missing <= 0 then missing, credit = 0, 0 end
+  used = min(used, missing)
+  if own_debt > 0 then debt = missing - used end
+  return with_debt(pack(FIRST, LETTER, generation, capacity, used, rate, at, credit, charged), debt)
 end
 
 return bucket

@@ -9,11 +9,11 @@
 //! moves debt back, by up to the increase, and refill repays the bucket first. What is used and the
 //! debt together then never exceed the largest burst.
 
+#[cfg(feature = "redis")]
+use super::interface::Column;
 #[cfg(all(feature = "redis", feature = "overrides"))]
 use super::interface::numbers;
 use super::interface::{Algorithm, Charge, Header, Receipt};
-#[cfg(feature = "redis")]
-use super::interface::{Balance, Column};
 use crate::time::{Micros, SECOND};
 
 /// The running total of charges wraps here, to fit its six stored bytes.
@@ -76,6 +76,7 @@ impl Algorithm for Bucket {
         self.has_debt()
     }
 
+    #[inline]
     fn number(&self, _: &Header) -> u64 {
         self.rate
     }
@@ -88,10 +89,13 @@ impl Algorithm for Bucket {
     }
 
     #[inline]
-    fn charge(&mut self, header: &mut Header, charge: &Charge, _now: Micros) -> Receipt {
+    fn charge(&mut self, header: &mut Header, charge: &Charge, _now: Micros) {
         header.used += charge.cost;
         self.charged = (self.charged + charge.cost) % CHARGED_MODULUS;
-        Receipt { charged: self.charged, ..header.receipt(self.refilled_to) }
+    }
+
+    fn charged(&self) -> u64 {
+        self.charged
     }
 
     /// A charge that was made under a larger burst may have become debt, so it comes off that first.
@@ -104,9 +108,15 @@ impl Algorithm for Bucket {
         }
     }
 
+    /// While the earlier charge has not refilled, the bucket refills the two as if they were one.
+    fn join(charge: &Charge, earlier: Micros, later: Micros) -> Option<Micros> {
+        (divide(later - earlier, charge.number, 0, charge.window).0 < charge.cost)
+            .then_some(earlier)
+    }
+
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, header: &mut Header, _: &Charge, balance: &Balance, _now: Micros) {
-        header.used = balance.used;
+    fn ends_at(charge: &Charge, date: Micros) -> Micros {
+        date + divide(charge.cost, charge.window, 0, charge.number).0.min(MAX_WAIT) + 1
     }
 
     #[cfg(all(feature = "redis", feature = "overrides"))]
@@ -144,7 +154,10 @@ impl Bucket {
     /// Refill repays the oldest charges first. So a charge is whole while more is missing than it
     /// and all later ones, and in any case it has lost no more than has refilled since.
     fn less_refund(&mut self, mut missing: u64, charge: &Charge, receipt: &Receipt) -> u64 {
-        let later = self.charged.wrapping_sub(receipt.charged) % CHARGED_MODULUS;
+        // Without a stamp, all that is missing may have been charged later.
+        let later = receipt
+            .stamp
+            .map_or(missing, |stamp| self.charged.wrapping_sub(stamp.charged) % CHARGED_MODULUS);
         if missing > charge.cost + later {
             return missing - charge.cost;
         }

@@ -5,48 +5,63 @@
 local DAY = 86400e6
 local EXTRA = DAY / 8
 
-local calendar = {}
+-- Returns the start of the period that now is in, its end, and the turn after that.
+local function turns(charge)
+  local offset, start, ends_at, following = 1
+  repeat
+    start, ends_at, following = read('<ddd', charge.detail, offset)
+    offset = offset + 8
+  until ends_at > now
+  return start, ends_at, following
+end
 
-function calendar.load(value, window)
-  if #value ~= HEADER_SIZE + RECORD_SIZE then return end
-  local letter, generation, capacity, used, ends_at = read(FIRST, value)
-  local longest = window + EXTRA
-  if letter == LETTER and now < ends_at + longest and ends_at <= now + 2 * longest + DAY then
-    return {
-      window = window, generation = generation, capacity = capacity, used = now < ends_at and used or 0,
-      at = now, ends_at = ends_at, remembers = true,
-    }
+local function apply(value, charge, cost)
+  local longest, letter, generation, capacity, used, ends_at = charge.window + EXTRA
+  if value and #value == HEADER_SIZE + RECORD_SIZE then letter, generation, capacity, used, ends_at = read(FIRST, value) end
+  if letter ~= LETTER or now >= ends_at + longest or ends_at > now + 2 * longest + DAY then
+    if cost == 0 then return false, 0, 0 end
+    capacity, ends_at = charge.capacity, 0
   end
-end
-
-function calendar.start(counter)
-  counter.at, counter.ends_at, counter.remembers = now, 0, true
-end
-
-function calendar.time_to_free(counter)
-  return counter.ends_at - now
-end
-
-function calendar.charge(counter, cost, turns)
-  if now >= counter.ends_at then
-    local offset, start, ends_at, following = 1
-    repeat
-      start, ends_at, following = read('<ddd', turns, offset)
-      offset = offset + 8
-    until ends_at > now
-    counter.ends_at, counter.generation = start < counter.ends_at and following or ends_at, new_generation()
+  if not charge.keeps_numbers then capacity = charge.capacity end
+  if now >= ends_at then
+    used = 0
+    if cost > 0 then
+      local start, turn, following = turns(charge)
+      ends_at, generation = start + charge.window / 8 < ends_at and following or turn, new_generation()
+    end
   end
-  counter.used = counter.used + cost
+  return pack(FIRST, LETTER, generation, capacity, used + cost, ends_at), used + cost, ends_at + longest - now
 end
 
--- The receipts of an earlier period have another generation.
-function calendar.refund(counter, charge)
-  counter.used = max(counter.used - charge.cost, 0)
+local calendar = { apply = apply }
+
+function calendar.latest_charge()
+  return now
 end
 
-function calendar.dump(counter)
-  return pack(FIRST, LETTER, counter.generation, counter.capacity, counter.used, counter.ends_at),
-    counter.ends_at + counter.window + EXTRA - now
+function calendar.time_to_free(value)
+  return read(TIME_COLUMN, value, HEADER_SIZE + 1) - now
+end
+
+if not is_settling then return calendar end
+
+-- Returns whether `date` is in the period in use, which may have begun under another zone or anchor.
+local function covers(value, charge, date)
+  local start, turn = turns(charge)
+  local ends_at = value and read(TIME_COLUMN, value, HEADER_SIZE + 1) or 0
+  return date >= start or ends_at > now and ends_at ~= turn and date + charge.window > ends_at
+end
+
+function calendar.backdate(value, charge, amount, date)
+  value = apply(value, charge, 0)
+  return covers(value, charge, date) and apply(value, charge, amount) or value
+end
+
+-- The stamps of an earlier period have another generation.
+function calendar.refund(value, charge, amount, receipt)
+  if not receipt.is_stamped and not covers(value, charge, receipt.at) then return value end
+  local _, generation, capacity, used, ends_at = read(FIRST, value)
+  return pack(FIRST, LETTER, generation, capacity, max(used - amount, 0), ends_at)
 end
 
 return calendar

@@ -1,8 +1,8 @@
 //! A budget for each period of a calendar.
 //!
-//! Callers may change the zone or the anchor, which must buy no budget. So a period in use keeps its
-//! end. That end is then remembered for one more unit, and a period that would begin before it runs on
-//! to the following turn.
+//! Callers may change the zone or the anchor, which must buy no budget and lose no period. So a period
+//! in use keeps its end, which is then remembered for one more unit. A turn within an eighth of a unit
+//! of that end is the same turn. A period that would begin any earlier runs on to the following turn.
 
 #[cfg(all(feature = "redis", feature = "overrides"))]
 use super::interface::numbers;
@@ -46,19 +46,31 @@ impl Algorithm for Calendar {
     }
 
     #[inline(never)]
-    fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros) -> Receipt {
+    fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros) {
         self.open(header, charge, now);
         header.used += charge.cost;
-        header.receipt(now)
     }
 
-    /// The receipts of an earlier period have lapsed.
-    fn refund(&mut self, header: &mut Header, charge: &Charge, _: &Receipt, _now: Micros) {
-        header.used = header.used.saturating_sub(charge.cost);
+    /// The stamps of an earlier period have lapsed.
+    fn refund(&mut self, header: &mut Header, charge: &Charge, receipt: &Receipt, now: Micros) {
+        if receipt.stamp.is_some() || self.covers(charge, receipt.at, now) {
+            header.used = header.used.saturating_sub(charge.cost);
+        }
+    }
+
+    fn join(charge: &Charge, earlier: Micros, later: Micros) -> Option<Micros> {
+        let Detail::Calendar(calendar) = charge.detail else { return None };
+        let [_, end] = calendar.turns(earlier);
+        (later < end).then_some(later)
     }
 
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, header: &mut Header, charge: &Charge, balance: &Balance, now: Micros) {
+    fn ends_at(charge: &Charge, date: Micros) -> Micros {
+        date + 2 * (charge.window + EXTRA)
+    }
+
+    #[cfg(feature = "redis")]
+    fn follow(&mut self, header: &mut Header, charge: &Charge, balance: &Balance, now: Micros) {
         self.open(header, charge, now);
         header.used = balance.used;
     }
@@ -71,11 +83,18 @@ impl Algorithm for Calendar {
 }
 
 impl Calendar {
+    /// Returns whether `date` is in the period in use, which may have begun under another zone or anchor.
+    fn covers(&self, charge: &Charge, date: Micros, now: Micros) -> bool {
+        let Detail::Calendar(calendar) = charge.detail else { return false };
+        let [start, end] = calendar.turns(now);
+        date >= start || (end != self.end && date + charge.window > self.end)
+    }
+
     /// Starts a period, unless one is in use.
     fn open(&mut self, header: &mut Header, charge: &Charge, now: Micros) {
         if let (true, Detail::Calendar(calendar)) = (now >= self.end, charge.detail) {
             let [start, end, following] = calendar.turns(now);
-            self.end = if start < self.end { following } else { end };
+            self.end = if start + header.window / 8 < self.end { following } else { end };
             header.lapse();
         }
     }

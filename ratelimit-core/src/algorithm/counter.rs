@@ -6,7 +6,7 @@ use super::calendar::Calendar;
 use super::fixed::Fixed;
 #[cfg(feature = "redis")]
 use super::interface::Column;
-use super::interface::{Algorithm, Balance, Charge, Header, Receipt};
+use super::interface::{Algorithm, Balance, Charge, Header, Issuer, Receipt, Stamp};
 use super::members::{Concurrent, Distinct};
 use super::sliding::Sliding;
 use crate::grammar::Kind;
@@ -35,6 +35,19 @@ macro_rules! algorithms {
                 match kind {
                     $(Kind::$kind => $kind::restore(header, records, now).map(Self::$kind),)+
                 }
+            }
+        }
+
+        impl Charge {
+            /// Returns a date under which this charge, made at `earlier`, can be summed with one at `later`.
+            pub(crate) fn join(&self, earlier: Micros, later: Micros) -> Option<Micros> {
+                match self.kind { $(Kind::$kind => $kind::join(self, earlier, later),)+ }
+            }
+
+            /// Returns a time by which nothing is left of this charge, if it was made at `date`.
+            #[cfg(feature = "redis")]
+            pub(crate) fn ends_at(&self, date: Micros) -> Micros {
+                match self.kind { $(Kind::$kind => $kind::ends_at(self, date),)+ }
             }
         }
 
@@ -132,8 +145,18 @@ impl Counter {
         });
     }
 
+    /// Advances, takes on the charge's numbers, and returns whether the charge fits.
+    #[inline(always)]
+    pub(crate) fn prepare(&mut self, charge: &Charge, now: Micros) -> bool {
+        with_algorithm!(&mut self.state, algorithm => {
+            algorithm.advance(&mut self.header, now);
+            algorithm.set_numbers(&mut self.header, charge);
+            self.header.used + charge.cost <= charge.capacity || algorithm.holds(charge)
+        })
+    }
+
     /// Returns the number and the capacity that were last set.
-    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
+    #[cfg(feature = "redis")]
     pub(crate) fn numbers(&self) -> (u64, u64) {
         let number = with_algorithm!(&self.state, algorithm => algorithm.number(&self.header));
         (number, self.header.capacity)
@@ -155,22 +178,34 @@ impl Counter {
         Balance { used: self.header.used, wait, refill }
     }
 
-    /// Returns the balance that a check would find, and changes nothing.
+    /// Returns what a check would find used, and changes nothing.
+    ///
+    /// Until a check brings new numbers the counter goes by its old ones, and so does this wait.
     pub(crate) fn peek(&self, charge: &Charge, now: Micros) -> Balance {
         let mut copy = self.clone();
         copy.set_numbers(charge);
-        copy.balance(copy.wait(charge, now), now)
+        let excess =
+            (self.header.used.max(copy.header.used) + charge.cost).saturating_sub(charge.capacity);
+        let wait = if copy.wait(charge, now) == 0 { 0 } else { self.time_to_free(excess, now) };
+        copy.balance(wait, now)
     }
 
     /// Adds the charge's cost, which is not 0, whether or not it fits.
     ///
     /// An empty counter takes on `generation`, which must differ from those that it had before.
     #[inline(always)]
-    pub(crate) fn charge(&mut self, charge: &Charge, now: Micros, generation: u32) -> Receipt {
+    pub(crate) fn charge(&mut self, charge: &Charge, now: Micros, generation: u32) {
         if self.is_empty() {
             self.header.generation = generation;
         }
-        with_algorithm!(&mut self.state, algorithm => algorithm.charge(&mut self.header, charge, now))
+        with_algorithm!(&mut self.state, algorithm => algorithm.charge(&mut self.header, charge, now));
+    }
+
+    /// Returns the receipt of the charge that it has just had.
+    pub(crate) fn receipt(&self, now: Micros) -> Receipt {
+        let charged = with_algorithm!(&self.state, algorithm => algorithm.charged());
+        let stamp = Stamp { issuer: Issuer::Memory, generation: self.header.generation, charged };
+        Receipt { at: now, stamp: Some(stamp) }
     }
 
     /// Returns how much of an overspend it can take.
@@ -180,10 +215,11 @@ impl Counter {
 
     /// Takes back up to the charge's cost, out of what is left of the receipt's charge.
     pub(crate) fn refund(&mut self, charge: &Charge, receipt: &Receipt, now: Micros) {
-        // A slot is known by its member alone, so releasing one needs no receipt.
-        if receipt.generation == u64::from(self.header.generation)
-            || charge.kind == Kind::Concurrent
-        {
+        let receipt = &receipt.for_store(Issuer::Memory);
+        // A slot is known by its member alone.
+        let is_lapsed =
+            receipt.stamp.is_some_and(|stamp| stamp.generation != self.header.generation);
+        if !is_lapsed || charge.kind.has_slots() {
             with_algorithm!(&mut self.state, algorithm => {
                 algorithm.refund(&mut self.header, charge, receipt, now);
             });
@@ -197,14 +233,12 @@ impl Counter {
         }
     }
 
-    /// Raises what is used to what another store has found, for about as long as its wait.
+    /// Makes what is used what another store has found.
     #[cfg(feature = "redis")]
-    pub(crate) fn catch_up(&mut self, charge: &Charge, balance: &Balance, now: Micros) {
-        if balance.used > self.header.used {
-            with_algorithm!(&mut self.state, algorithm => {
-                algorithm.catch_up(&mut self.header, charge, balance, now);
-            });
-        }
+    pub(crate) fn follow(&mut self, charge: &Charge, balance: &Balance, now: Micros) {
+        with_algorithm!(&mut self.state, algorithm => {
+            algorithm.follow(&mut self.header, charge, balance, now);
+        });
     }
 
     #[inline(always)]

@@ -1,10 +1,10 @@
 //! The fixed window, counted from the Unix epoch.
 
+#[cfg(feature = "redis")]
+use super::interface::Column;
 #[cfg(all(feature = "redis", feature = "overrides"))]
 use super::interface::numbers;
 use super::interface::{Algorithm, Charge, Header, Receipt};
-#[cfg(feature = "redis")]
-use super::interface::{Balance, Column};
 use crate::time::Micros;
 
 #[derive(Clone, Debug, Default)]
@@ -35,9 +35,8 @@ impl Algorithm for Fixed {
     }
 
     #[inline]
-    fn charge(&mut self, header: &mut Header, charge: &Charge, _now: Micros) -> Receipt {
+    fn charge(&mut self, header: &mut Header, charge: &Charge, _now: Micros) {
         header.used += charge.cost;
-        header.receipt(self.end - 1)
     }
 
     fn refund(&mut self, header: &mut Header, charge: &Charge, receipt: &Receipt, _now: Micros) {
@@ -46,9 +45,8 @@ impl Algorithm for Fixed {
         }
     }
 
-    #[cfg(feature = "redis")]
-    fn catch_up(&mut self, header: &mut Header, _: &Charge, balance: &Balance, _now: Micros) {
-        header.used = balance.used;
+    fn join(charge: &Charge, earlier: Micros, later: Micros) -> Option<Micros> {
+        (later < end_of_window(earlier, charge.window)).then_some(later)
     }
 
     #[cfg(all(feature = "redis", feature = "overrides"))]

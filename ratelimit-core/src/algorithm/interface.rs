@@ -49,13 +49,46 @@ pub(crate) struct Balance {
     pub(crate) refill: Micros,
 }
 
-/// Identifies a charge that was made, so that a refund can take back no other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+impl Balance {
+    #[inline]
+    pub(crate) fn fits(&self) -> bool {
+        self.wait == 0
+    }
+}
+
+/// Says which charge a refund is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Receipt {
-    pub(crate) generation: u64,
     pub(crate) at: Micros,
+    /// A charge that no store has confirmed has none, and is known by its date alone.
+    pub(crate) stamp: Option<Stamp>,
+}
+
+/// What a store adds to a receipt, so that the refund can take back no other charge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub(crate) issuer: Issuer,
+    pub(crate) generation: u32,
     /// A bucket's running total of charges, this one included.
     pub(crate) charged: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Issuer {
+    Memory,
+    #[cfg(feature = "redis")]
+    Redis,
+}
+
+impl Receipt {
+    pub(crate) fn dated(at: Micros) -> Self {
+        Self { at, stamp: None }
+    }
+
+    /// Returns the receipt as one store can read it. Another's stamp means nothing there.
+    pub(crate) fn for_store(self, issuer: Issuer) -> Self {
+        Self { stamp: self.stamp.filter(|stamp| stamp.issuer == issuer), ..self }
+    }
 }
 
 /// What every counter has, whatever its algorithm.
@@ -127,14 +160,32 @@ pub(super) trait Algorithm: Clone + Default {
     fn freed_at(&self, header: &Header, amount: u64, now: Micros) -> Micros;
 
     /// Adds the charge's cost, which is not 0, whether or not it fits.
-    fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros) -> Receipt;
+    fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros);
+
+    /// Returns the running total of charges, if its refunds need that.
+    fn charged(&self) -> u64 {
+        0
+    }
 
     /// Takes back up to the charge's cost, out of what is left of the receipt's charge.
     fn refund(&mut self, header: &mut Header, charge: &Charge, receipt: &Receipt, now: Micros);
 
-    /// Raises what is used to what another store has found, for about as long as its wait.
+    /// Returns a date under which a charge made at `earlier` can be summed with one at `later`, if any.
+    fn join(_: &Charge, _earlier: Micros, _later: Micros) -> Option<Micros> {
+        None
+    }
+
+    /// Returns a time by which nothing is left of a charge that was made at `date`.
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, header: &mut Header, charge: &Charge, balance: &Balance, now: Micros);
+    fn ends_at(charge: &Charge, date: Micros) -> Micros {
+        date + charge.window
+    }
+
+    /// Makes what is used what another store has found.
+    #[cfg(feature = "redis")]
+    fn follow(&mut self, header: &mut Header, _: &Charge, balance: &Balance, _now: Micros) {
+        header.used = balance.used;
+    }
 
     /// Rebuilds the state from the records in Redis, or returns `None` if they are malformed.
     #[cfg(all(feature = "redis", feature = "overrides"))]
@@ -146,11 +197,6 @@ impl Header {
     #[cold]
     pub(super) fn lapse(&mut self) {
         self.generation = self.generation.wrapping_add(0x9e37_79b9);
-    }
-
-    #[inline]
-    pub(super) fn receipt(&self, at: Micros) -> Receipt {
-        Receipt { generation: self.generation.into(), at, charged: 0 }
     }
 }
 

@@ -1,109 +1,118 @@
 -- A set of members, for `concurrent` and `distinct`. Each record holds the time that its member was
 -- last seen, whether more than one call has charged it, and the member. The oldest comes first.
 --
--- `records` holds their bytes, and `at` is the time of the newest. The window of a `concurrent`
--- counter is the length of a lease.
-local MEMBER_OFFSET = 8
+-- A charge's detail is its member. The window of a `concurrent` counter is the length of a lease.
+local MEMBER_OFFSET, MEMBER_SIZE = 8, 16
 local SLOT_WAIT = 1e6
-local holds_slots = LETTER == CONCURRENT
+local FIRST_RECORD = HEADER_SIZE + 1
+local has_slots = LETTER == CONCURRENT
 
 -- Returns where the member's record starts, or nil.
-local function find(records, member)
-  local at = 0
+local function find(value, member)
+  local at = HEADER_SIZE
   repeat
-    at = string.find(records, member, at + 1, true)
-  until not at or (at - MEMBER_OFFSET) % RECORD_SIZE == 1
+    at = string.find(value, member, at + 1, true)
+  until not at or (at - MEMBER_OFFSET - FIRST_RECORD) % RECORD_SIZE == 0
   return at and at - MEMBER_OFFSET
 end
 
-local function without(records, start)
-  return sub(records, 1, start - 1) .. sub(records, start + RECORD_SIZE)
+-- Returns the records from `first` on, without the one at `start`, if that is given.
+local function records_of(value, first, start)
+  if not start or start < first then return sub(value, first) end
+  return sub(value, first, start - 1) .. sub(value, start + RECORD_SIZE)
 end
 
-local members = {}
+-- Returns a value with these records, and otherwise like the one given, or new.
+local function with_records(value, charge, records)
+  local _, generation, capacity
+  if value then _, generation, capacity = read(HEADER, value) end
+  capacity = charge.keeps_numbers and capacity or charge.capacity
+  return pack(HEADER, LETTER, generation or new_generation(), capacity, #records / RECORD_SIZE) .. records
+end
 
-function members.load(value, window)
-  if #value <= HEADER_SIZE then return end
-  local letter, generation, capacity, used = read(HEADER, value)
-  if letter ~= LETTER or #value ~= HEADER_SIZE + used * RECORD_SIZE then return end
-  local first, at = HEADER_SIZE + 1, read(RECORD, value, #value - RECORD_SIZE + 1)
-  if at > latest and at <= horizon then
-    return members.load(moved_back(value, RECORD_SIZE, at - now), window)
+-- A charge adds the member, or moves it to the end if it is already there.
+local function apply(value, charge, cost)
+  local at, first, letter, _, used = now, FIRST_RECORD
+  if value and #value > HEADER_SIZE then letter, _, _, used = read(HEADER, value) end
+  local is_sound = letter == LETTER and #value == HEADER_SIZE + used * RECORD_SIZE
+  if is_sound then at = read(TIME_COLUMN, value, #value - RECORD_SIZE + 1) end
+  if not is_sound or at > horizon or at + charge.window <= now then
+    if cost == 0 then return false, 0, 0 end
+    return with_records(false, charge, pack(RECORD, now, 0, charge.detail)), 1, charge.window
   end
-  while first < #value and read(RECORD, value, first) + window <= now do
-    first, used = first + RECORD_SIZE, used - 1
+  if at > latest then return apply(moved_back(value, RECORD_SIZE, at - now), charge, cost) end
+  while read(TIME_COLUMN, value, first) + charge.window <= now do first = first + RECORD_SIZE end
+  local start = cost > 0 and find(value, charge.detail)
+  local records = records_of(value, first, start)
+  if cost > 0 then
+    at = max(at, now)
+    records = records .. pack(RECORD, at, start and start >= first and 1 or 0, charge.detail)
   end
-  if used > 0 and at <= horizon then
-    return {
-      window = window, generation = generation, capacity = capacity, used = used,
-      at = at, records = sub(value, first),
-    }
-  end
+  return with_records(value, charge, records), #records / RECORD_SIZE, at + charge.window - now
 end
 
-function members.start(counter)
-  counter.at, counter.records = now, ''
+local members = { apply = apply }
+
+function members.holds(value, charge)
+  return find(value, charge.detail)
 end
 
-function members.holds(counter, member)
-  return find(counter.records, member)
+function members.latest_charge(value)
+  return (read(TIME_COLUMN, value, #value - RECORD_SIZE + 1))
 end
 
-function members.time_to_free(counter, count)
-  if holds_slots then return SLOT_WAIT end
-  return read(RECORD, counter.records, (count - 1) * RECORD_SIZE + 1) + counter.window - now
+function members.time_to_free(value, charge, count)
+  if has_slots then return SLOT_WAIT end
+  return read(TIME_COLUMN, value, FIRST_RECORD + (count - 1) * RECORD_SIZE) + charge.window - now
 end
 
--- Adds the member, or moves it to the end if it is already there.
-function members.charge(counter, _, member)
-  local start = find(counter.records, member)
-  local others = start and without(counter.records, start) or counter.records
-  counter.at = max(counter.at, now)
-  counter.records = others .. pack(RECORD, counter.at, start and 1 or 0, member)
-  counter.used = #counter.records / RECORD_SIZE
+if not is_settling then return members end
+
+-- The amount is the number of calls that saw the member.
+function members.backdate(value, charge, amount, date)
+  value = apply(value, charge, 0)
+  if date + charge.window <= now then return value end
+  local start = value and find(value, charge.detail)
+  if start then date = max(date, (read(TIME_COLUMN, value, start))) end
+  local records = value and records_of(value, FIRST_RECORD, start) or ''
+  local before = #records
+  while before > 0 and read(TIME_COLUMN, records, before - RECORD_SIZE + 1) > date do before = before - RECORD_SIZE end
+  local record = pack(RECORD, date, (start or amount > 1) and 1 or 0, charge.detail)
+  return with_records(value, charge, sub(records, 1, before) .. record .. sub(records, before + 1))
 end
 
 -- Removes the member. A value goes only if the receipt's call is the one that charged it.
-function members.refund(counter, charge)
-  local start = find(counter.records, charge.detail)
-  if not start then return end
-  local seen_at, is_shared = read(RECORD, counter.records, start)
-  if holds_slots or (seen_at == charge.receipt_at and is_shared == 0) then
-    counter.records, counter.used = without(counter.records, start), counter.used - 1
-    if counter.used > 0 then
-      counter.at = read(RECORD, counter.records, #counter.records - RECORD_SIZE + 1)
-    end
-  end
+function members.refund(value, charge, _, receipt)
+  local start = find(value, charge.detail)
+  if not start then return value end
+  local seen_at, is_shared = read(RECORD, value, start)
+  local is_its_own = seen_at == receipt.at or not receipt.is_stamped and seen_at > receipt.at
+  if not has_slots and (not is_its_own or is_shared == 1) then return value end
+  return with_records(value, charge, records_of(value, FIRST_RECORD, start))
 end
 
--- Moves each listed member to the end. One that is missing is added, while fewer than `most` are held.
--- Returns a '1' for each that now has its slot, and a '0' for each other.
-function members.renew(counter, list, most)
-  local is_present, kept, flags = {}, {}, {}
-  for _, member in ipairs(list) do is_present[member] = false end
-  for start = 1, #counter.records, RECORD_SIZE do
+-- Moves each member of the detail to the end. One that is missing is added, while there is room.
+-- Returns the value, and for each member 1 if it now has its slot, or else 0.
+function members.renew(value, charge)
+  local list, is_present, kept, flags = {}, {}, {}, {}
+  for start = 1, #charge.detail, MEMBER_SIZE do
+    list[#list + 1] = sub(charge.detail, start, start + MEMBER_SIZE - 1)
+    is_present[list[#list]] = false
+  end
+  local used, at = 0, value and max(members.latest_charge(value), now) or now
+  for start = FIRST_RECORD, value and #value or 0, RECORD_SIZE do
     local last = start + RECORD_SIZE - 1
-    local member = sub(counter.records, start + MEMBER_OFFSET, last)
-    if is_present[member] == nil then
-      kept[#kept + 1] = sub(counter.records, start, last)
-    else
-      is_present[member] = true
-    end
+    local member = sub(value, start + MEMBER_OFFSET, last)
+    if is_present[member] == nil then kept[#kept + 1] = sub(value, start, last) else is_present[member] = true end
+    used = used + 1
   end
-  counter.at = max(counter.at, now)
-  for at, member in ipairs(list) do
-    local is_held = is_present[member] or counter.used < most
-    if is_held then kept[#kept + 1] = pack(RECORD, counter.at, 0, member) end
-    if is_held and not is_present[member] then counter.used = counter.used + 1 end
-    flags[at] = is_held and '1' or '0'
+  for position, member in ipairs(list) do
+    local is_held = is_present[member] or used < charge.capacity
+    if is_held then kept[#kept + 1] = pack(RECORD, at, 0, member) end
+    if is_held and not is_present[member] then used = used + 1 end
+    flags[position] = is_held and 1 or 0
   end
-  counter.records, counter.used = table.concat(kept), #kept
-  return table.concat(flags)
-end
-
-function members.dump(counter)
-  return pack(HEADER, LETTER, counter.generation, counter.capacity, counter.used) .. counter.records,
-    counter.at + counter.window - now
+  return with_records(value, charge, table.concat(kept)), flags
 end
 
 return members

@@ -59,26 +59,36 @@ impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
 
     /// Adds the member, or moves it to the end if it is already there.
     #[inline(never)]
-    fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros) -> Receipt {
+    fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros) {
         let member = charge.member();
         let is_shared = self.position(member).map(|index| self.0.remove(index)).is_some();
         self.0.push(Entry { member, seen_at: now, is_shared });
         header.used = self.0.len() as u64;
-        header.receipt(now)
     }
 
     /// Removes the member. A value goes only if the receipt's call is the one that charged it.
     fn refund(&mut self, header: &mut Header, charge: &Charge, receipt: &Receipt, _now: Micros) {
+        let is_its_own = |at| at == receipt.at || (receipt.stamp.is_none() && at > receipt.at);
         self.0.retain(|entry| {
             entry.member != charge.member()
-                || (EXPIRE && (entry.is_shared || entry.seen_at != receipt.at))
+                || (EXPIRE && (entry.is_shared || !is_its_own(entry.seen_at)))
         });
         header.used = self.0.len() as u64;
     }
 
+    #[cfg(feature = "redis")]
+    fn ends_at(charge: &Charge, date: Micros) -> Micros {
+        date + if EXPIRE { charge.window } else { LEASE }
+    }
+
+    /// Only charges of one member are ever summed.
+    fn join(_: &Charge, _earlier: Micros, later: Micros) -> Option<Micros> {
+        Some(later)
+    }
+
     /// A balance does not say which members the other store holds.
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, _: &mut Header, _: &Charge, _: &Balance, _: Micros) {}
+    fn follow(&mut self, _: &mut Header, _: &Charge, _: &Balance, _: Micros) {}
 
     #[cfg(all(feature = "redis", feature = "overrides"))]
     fn restore(header: &mut Header, records: &[Vec<u128>], now: Micros) -> Option<Self> {

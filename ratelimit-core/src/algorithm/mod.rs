@@ -20,4 +20,8 @@ pub(crate) use self::interface::{Balance, Charge, Detail, Member, Receipt};
 #[cfg(all(feature = "redis", feature = "overrides"))]
 pub(crate) use self::sliding::PARTS as SLIDING_PARTS;
 #[cfg(feature = "redis")]
-pub(crate) use self::{counter::Stored, interface::Column, members::LEASE};
+pub(crate) use self::{
+    counter::Stored,
+    interface::{Column, Issuer, Stamp},
+    members::LEASE,
+};

@@ -1,101 +1,109 @@
 -- The sliding window. Each record holds a time and a count, oldest first.
 --
--- The newest record is kept unpacked, in `at` and `count`. `older` holds the bytes of the others,
--- and `oldest_at` is the time of the very first.
---
--- A prefetched slice has its life as its detail. It is dated at its end, since it may be spent until then.
+-- A prefetched slice is dated at its end, since it may be spent until then.
 local PARTS = 64
 local LONGEST_SLICE = 1e6
+local FIRST_RECORD = HEADER_SIZE + 1
 
--- The first microsecond of the present 64th of each window that has been met.
-local part_starts = {}
-
+-- Returns the first microsecond of the 64th of a window that `time` is in.
 local function part_start(window, time)
-  local start = floor(time / window) * window
-  start = start + ceil(floor((time - start) * PARTS / window) * window / PARTS)
-  if time == now then part_starts[window] = start end
-  return start
+  local start = time - time % window
+  return start + ceil(floor((time - start) * PARTS / window) * window / PARTS)
 end
 
-local sliding = {}
-
-function sliding.load(value, window)
-  local first, last = HEADER_SIZE + 1, #value - RECORD_SIZE + 1
-  if last < first or (last - first) % RECORD_SIZE ~= 0 then return end
-  local letter, generation, capacity, used, oldest_at, oldest_count = read(FIRST, value)
-  local at, count, older, cutoff = oldest_at, oldest_count, '', now - window
-  if first < last then at, count = read(RECORD, value, last) end
-  if at > latest + LONGEST_SLICE and at <= horizon then
-    return sliding.load(moved_back(value, RECORD_SIZE, at - now), window)
-  end
-  if first < last then
-    while oldest_at <= cutoff and first < last do
-      first, used = first + RECORD_SIZE, used - oldest_count
-      oldest_at, oldest_count = read(RECORD, value, first)
+local function apply(value, charge, cost)
+  local window, date = charge.window, charge.date
+  local first, last = FIRST_RECORD, value and #value - RECORD_SIZE + 1 or 0
+  if last >= first and (last - first) % RECORD_SIZE == 0 then
+    local letter, generation, capacity, used, oldest_at, oldest_count = read(FIRST, value)
+    local at, count, cutoff = oldest_at, oldest_count, now - window
+    if first < last then
+      at, count = read(RECORD, value, last)
+      while oldest_at <= cutoff and first < last do
+        first, used = first + RECORD_SIZE, used - oldest_count
+        oldest_at, oldest_count = read(RECORD, value, first)
+      end
     end
-    older = sub(value, first, last - 1)
+    if letter == LETTER and at > cutoff and at <= horizon and oldest_at <= at and count > 0 and used >= count then
+      if at > latest + LONGEST_SLICE then return apply(moved_back(value, RECORD_SIZE, at - now), charge, cost) end
+      if capacity ~= charge.capacity and not charge.keeps_numbers then capacity = charge.capacity end
+      if at < date and cost > 0 then
+        if not charge.part_start then charge.part_start = part_start(window, date) end
+        -- Only overspend can fill the log of a small limit, and then it too must stay bounded.
+        if at < charge.part_start or capacity <= PARTS and last - first < (PARTS - 1) * RECORD_SIZE then
+          count, last = 0, last + RECORD_SIZE
+        end
+        at = date
+      end
+      used = used + cost
+      local older = first < last and sub(value, first, last - 1) or ''
+      return pack(VALUE, LETTER, generation, capacity, used, older, at, count + cost), used, at - cutoff
+    end
   end
-  if letter == LETTER and at > cutoff and at <= horizon and oldest_at <= at and count > 0 and used >= count then
-    return {
-      window = window, generation = generation, capacity = capacity, used = used,
-      at = at, count = count, oldest_at = oldest_at, older = older,
-    }
-  end
+  if cost == 0 then return false, 0, 0 end
+  return pack(FIRST, LETTER, new_generation(), charge.capacity, cost, date, cost), cost, date + window - now
 end
 
-function sliding.start(counter)
-  counter.at, counter.count, counter.oldest_at, counter.older = now, 0, now, ''
-end
+local sliding = { apply = apply }
 
-function sliding.time_to_free(counter, amount)
-  if amount == 1 then return counter.oldest_at + counter.window - now end
-  for offset = 1, #counter.older, RECORD_SIZE do
-    local at, count = read(RECORD, counter.older, offset)
+function sliding.time_to_free(value, charge, amount)
+  local at, count
+  for offset = FIRST_RECORD, #value, RECORD_SIZE do
+    at, count = read(RECORD, value, offset)
     amount = amount - count
-    if amount <= 0 then return at + counter.window - now end
+    if amount <= 0 then break end
   end
-  return counter.at + counter.window - now
+  return at + charge.window - now
 end
 
-function sliding.charge(counter, cost, life)
-  local at, older, window, date = counter.at, counter.older, counter.window, now
-  if life ~= '' then date = now + read('<d', life) end
-  if at < date then
-    -- Only overspend can fill the log of a small limit, and then it too must stay bounded.
-    local may_merge = counter.capacity > PARTS or #older >= (PARTS - 1) * RECORD_SIZE
-    local merges = may_merge and at >= (date == now and part_starts[window] or part_start(window, date))
-    if not merges and counter.count > 0 then
-      counter.older, counter.count = older .. pack(RECORD, at, counter.count), 0
-    elseif older == '' then
-      counter.oldest_at = date
+function sliding.latest_charge(value)
+  return (read(TIME_COLUMN, value, #value - RECORD_SIZE + 1))
+end
+
+if not is_settling then return sliding end
+
+-- Returns where the first record that is no older than `date` starts, or would start.
+local function seek(value, date)
+  local offset = FIRST_RECORD
+  while offset < #value and read(TIME_COLUMN, value, offset) < date do offset = offset + RECORD_SIZE end
+  return offset
+end
+
+-- Returns the value with `records` in place of the bytes from `from` up to `to`, and `change` more used.
+local function spliced(value, from, to, records, change)
+  local _, generation, capacity, used = read(HEADER, value)
+  return pack(HEADER, LETTER, generation, capacity, used + change)
+    .. sub(value, FIRST_RECORD, from - 1) .. records .. sub(value, to)
+end
+
+function sliding.backdate(value, charge, amount, date)
+  value = apply(value, charge, 0)
+  if date + charge.window <= now then return value end
+  if not value then return pack(FIRST, LETTER, new_generation(), charge.capacity, amount, date, amount) end
+  local offset, capacity = seek(value, date), select(3, read(HEADER, value))
+  local may_merge = capacity > PARTS or #value >= HEADER_SIZE + PARTS * RECORD_SIZE
+  for start = min(offset, #value - RECORD_SIZE + 1), max(offset - RECORD_SIZE, FIRST_RECORD), -RECORD_SIZE do
+    local at, count = read(RECORD, value, start)
+    if at == date or may_merge and part_start(charge.window, at) == part_start(charge.window, date) then
+      return spliced(value, start, start + RECORD_SIZE, pack(RECORD, max(at, date), count + amount), amount)
     end
-    counter.at = date
   end
-  counter.used, counter.count = counter.used + cost, counter.count + cost
+  return spliced(value, offset, offset, pack(RECORD, date, amount), amount)
 end
 
--- A merge moves a charge later, but never past another record.
-function sliding.refund(counter, charge)
-  if charge.receipt_at + counter.window <= now then return end
-  local value = sliding.dump(counter)
-  for offset = HEADER_SIZE + 1, #value, RECORD_SIZE do
+-- A merge moves a charge later, but never past another record. A charge that is known only by its
+-- date may have been summed with later ones, or dated by a clock that is a little behind ours.
+function sliding.refund(value, charge, amount, receipt)
+  if receipt.at + charge.window <= now then return value end
+  local offset = seek(value, receipt.at)
+  if offset > #value and not receipt.is_stamped then offset = seek(value, receipt.at - AGREEMENT) end
+  while offset < #value and amount > 0 do
     local at, count = read(RECORD, value, offset)
-    if at >= charge.receipt_at then
-      local taken = min(charge.cost, count, counter.used)
-      local rest = taken < count and pack(RECORD, at, count - taken) or ''
-      counter.used = counter.used - taken
-      value = pack(HEADER, LETTER, counter.generation, counter.capacity, counter.used)
-        .. sub(value, HEADER_SIZE + 1, offset - 1) .. rest .. sub(value, offset + RECORD_SIZE)
-      for name, field in pairs(sliding.load(value, counter.window) or { used = 0 }) do counter[name] = field end
-      return
-    end
+    local taken = min(amount, count, (select(4, read(HEADER, value))))
+    value = spliced(value, offset, offset + RECORD_SIZE, taken < count and pack(RECORD, at, count - taken) or '', -taken)
+    amount = (receipt.is_stamped or taken < count) and 0 or amount - taken
   end
-end
-
-function sliding.dump(counter)
-  return pack(VALUE, LETTER, counter.generation, counter.capacity, counter.used,
-    counter.older, counter.at, counter.count),
-    counter.at + counter.window - now
+  return value
 end
 
 return sliding

@@ -51,12 +51,14 @@ impl Algorithm for Sliding {
     }
 
     #[inline(always)]
-    fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros) -> Receipt {
+    fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros) {
         let (newest, window) = (self.newest, header.window);
         // Only overspend can fill the log of a small limit, and then it too must stay bounded.
         let may_merge = || header.capacity > PARTS || self.older().len() as u64 + 1 >= PARTS;
-        let is_same_part = || newest.at * PARTS >= now * PARTS / window * window;
-        if newest.count == 0 || newest.at == now || (may_merge() && is_same_part()) {
+        if newest.count == 0
+            || newest.at == now
+            || (may_merge() && is_same_part(newest.at, now, window))
+        {
             self.newest = Entry { at: now, count: newest.count + charge.cost };
             if newest.count == 0 || self.oldest_at == newest.at {
                 self.oldest_at = now;
@@ -65,7 +67,6 @@ impl Algorithm for Sliding {
             self.append(Entry { at: now, count: charge.cost });
         }
         header.used += charge.cost;
-        header.receipt(now)
     }
 
     fn refund(&mut self, header: &mut Header, charge: &Charge, receipt: &Receipt, now: Micros) {
@@ -74,11 +75,14 @@ impl Algorithm for Sliding {
         }
         // A merge moves a charge later, but never past another entry.
         let older = self.older.iter_mut().flat_map(|older| older.iter_mut());
-        let entry = older.chain([&mut self.newest]).find(|entry| entry.at >= receipt.at);
-        let Some(entry) = entry else { return };
-        let taken = charge.cost.min(entry.count);
-        entry.count -= taken;
-        header.used -= taken;
+        let entries = older.chain([&mut self.newest]).filter(|entry| entry.at >= receipt.at);
+        // A charge that is known only by its date may have been summed with later ones.
+        let mut left = charge.cost;
+        for entry in entries.take(if receipt.stamp.is_some() { 1 } else { usize::MAX }) {
+            let taken = left.min(entry.count);
+            (entry.count, header.used, left) =
+                (entry.count - taken, header.used - taken, left - taken);
+        }
         if let Some(older) = &mut self.older {
             older.retain(|entry| entry.count > 0);
         }
@@ -89,20 +93,31 @@ impl Algorithm for Sliding {
         self.find_oldest();
     }
 
-    /// Logs the difference before all other charges, so that it expires with the wait.
+    fn join(charge: &Charge, earlier: Micros, later: Micros) -> Option<Micros> {
+        is_same_part(earlier, later, charge.window).then_some(later)
+    }
+
+    /// What others have charged is dated now, or so that it comes back with a denial's wait.
     #[cfg(feature = "redis")]
-    fn catch_up(&mut self, header: &mut Header, _: &Charge, balance: &Balance, now: Micros) {
-        let at = (now + balance.wait).saturating_sub(header.window).min(now);
-        let count = balance.used - std::mem::replace(&mut header.used, balance.used);
-        if self.newest.count == 0 {
-            self.newest = Entry { at, count };
-        } else if at < self.oldest_at && (self.older().len() as u64) < PARTS {
-            self.older.get_or_insert_default().push_front(Entry { at, count });
-        } else {
+    fn follow(&mut self, header: &mut Header, charge: &Charge, balance: &Balance, now: Micros) {
+        while header.used > balance.used {
             let oldest = self.older.as_mut().and_then(|older| older.front_mut());
-            oldest.unwrap_or(&mut self.newest).count += count;
+            let oldest = oldest.unwrap_or(&mut self.newest);
+            let taken = oldest.count.min(header.used - balance.used);
+            (oldest.count, header.used) = (oldest.count - taken, header.used - taken);
+            if oldest.count == 0 {
+                self.drop_oldest();
+            }
         }
-        self.find_oldest();
+        match balance.used - header.used {
+            0 => {}
+            cost if balance.wait == 0 => self.charge(header, &Charge { cost, ..*charge }, now),
+            count => {
+                header.used += count;
+                let at = (now + balance.wait).saturating_sub(header.window).min(now);
+                self.prepend(Entry { at, count });
+            }
+        }
     }
 
     #[cfg(all(feature = "redis", feature = "overrides"))]
@@ -145,6 +160,20 @@ impl Sliding {
         self.older.get_or_insert_default().push_back(std::mem::replace(&mut self.newest, entry));
     }
 
+    /// Logs a charge before all others.
+    #[cfg(feature = "redis")]
+    fn prepend(&mut self, entry: Entry) {
+        if self.newest.count == 0 {
+            self.newest = entry;
+        } else if entry.at < self.oldest_at && (self.older().len() as u64) < PARTS {
+            self.older.get_or_insert_default().push_front(entry);
+        } else {
+            let oldest = self.older.as_mut().and_then(|older| older.front_mut());
+            oldest.unwrap_or(&mut self.newest).count += entry.count;
+        }
+        self.find_oldest();
+    }
+
     /// Removes the oldest entry, and returns its count.
     #[inline(never)]
     fn drop_oldest(&mut self) -> u64 {
@@ -161,4 +190,9 @@ impl Sliding {
     fn find_oldest(&mut self) {
         self.oldest_at = self.older().next().unwrap_or(&self.newest).at;
     }
+}
+
+#[inline(always)]
+fn is_same_part(earlier: Micros, later: Micros, window: Micros) -> bool {
+    earlier * PARTS >= later * PARTS / window * window
 }

@@ -2,6 +2,7 @@
 
 mod field;
 mod fields;
+mod layers;
 mod packed;
 mod rate_context;
 mod scope;
@@ -10,6 +11,7 @@ mod serde;
 mod value;
 
 pub(crate) use self::field::{Builtin, Field};
+pub(crate) use self::layers::Layers;
 #[cfg(any(feature = "redis", feature = "overrides"))]
 pub(crate) use self::packed::Content;
 pub(crate) use self::packed::PackedValue;

@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use super::field::{Builtin, Field, Place};
+use super::field::{Builtin, Place};
 use super::fields::{Fields, NO_FIELDS};
 use super::packed::{Content, PackedValue};
 use super::value::{FieldValue, Value};
 
 /// The most fields of the application's own in a context. They are searched one by one.
-const MAX_FIELDS: usize = 256;
+pub(super) const MAX_FIELDS: usize = 256;
 
 /// The fields that limits are counted by: who is calling, and on what.
 ///
@@ -91,21 +91,15 @@ impl RateContext {
         self.value(field).text().map(Into::into)
     }
 
-    /// Returns what a limit on `field` counts by, which for `client_id` may be another field.
-    #[inline]
-    pub(crate) fn packed(&self, field: &Field) -> &PackedValue {
-        match &field.place {
-            Place::Builtin(builtin) => &self.read().builtin[self.source(*builtin) as usize],
+    /// Returns the value that this context itself has for `field`.
+    #[inline(always)]
+    pub(super) fn own(&self, place: &Place) -> &PackedValue {
+        match place {
+            Place::Builtin(builtin) => &self.read().builtin[*builtin as usize],
             Place::Extra(name) => {
                 self.extra(name).map_or(&PackedValue::UNSET, |value| &value.packed)
             }
         }
-    }
-
-    /// Returns the whole text of what a limit on `field` counts by.
-    #[cfg(feature = "redis")]
-    pub(crate) fn text(&self, field: &Field) -> Option<String> {
-        self.get(field.builtin().map_or(field.name(), |builtin| self.source(builtin).name()))
     }
 
     /// Returns every field that is set, in order of name.
@@ -122,16 +116,20 @@ impl RateContext {
         fields.filter(|(_, value)| value.packed.is_set()).collect()
     }
 
-    /// Returns what is wrong if it was given too many fields, and so lacks some.
+    /// Returns how many fields it has besides the built-in ones, or more than it may if some are lost.
     #[inline]
+    pub(super) fn size(&self) -> usize {
+        if self.read().is_overfull { MAX_FIELDS + 1 } else { self.read().extra.len() }
+    }
+
+    /// Returns what is wrong if it was given too many fields, and so lacks some.
     pub(crate) fn check_size(&self) -> Result<(), String> {
-        #[cold]
-        fn problem() -> String {
-            format!(
+        if self.read().is_overfull {
+            return Err(format!(
                 "the context has more than {MAX_FIELDS} fields of your own: set only those that limits use"
-            )
+            ));
         }
-        if self.read().is_overfull { Err(problem()) } else { Ok(()) }
+        Ok(())
     }
 
     /// Sets each field that `top` has.
@@ -145,19 +143,6 @@ impl RateContext {
         self.write().is_overfull |= top.is_overfull;
         for (name, value) in &top.extra {
             self.set_extra(name.clone(), value.clone());
-        }
-    }
-
-    /// Returns the field that stands for `field`: an unset `client_id` is the user or the address.
-    #[inline]
-    fn source(&self, field: Builtin) -> Builtin {
-        let user = &self.read().builtin[Builtin::User as usize];
-        if field != Builtin::ClientId || self.read().builtin[field as usize].is_set() {
-            field
-        } else if user.is_set() && !user.is_absent() {
-            Builtin::User
-        } else {
-            Builtin::Ip
         }
     }
 
@@ -227,9 +212,12 @@ impl RateContext {
 
 impl Clone for RateContext {
     fn clone(&self) -> Self {
-        let mut copy = Self::new();
-        copy.cover_with(self);
-        copy
+        Self(self.0.as_ref().map(|fields| {
+            let mut copy = Fields::boxed();
+            (copy.builtin, copy.is_overfull) = (fields.builtin, fields.is_overfull);
+            copy.extra.extend_from_slice(&fields.extra);
+            copy
+        }))
     }
 }
 

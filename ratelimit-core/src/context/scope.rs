@@ -1,4 +1,4 @@
-//! Keeps contexts in task-locals while their futures are polled.
+//! Keeps contexts in scope while their futures are polled.
 
 use std::cell::RefCell;
 use std::pin::Pin;
@@ -6,15 +6,35 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
+use super::layers::Layers;
 use super::rate_context::RateContext;
 use crate::sampler::Sampler;
 
-tokio::task_local! {
-    /// The outermost context, which `attach` adds to.
-    static OUTERMOST: RefCell<RateContext>;
-    /// All the contexts inside that one, merged. They stay apart from it, so that they
-    /// see what is attached later.
-    static INNER: RateContext;
+thread_local! {
+    static STACK: RefCell<Stack> = const { RefCell::new(Stack { contexts: Vec::new(), base: 0 }) };
+}
+
+/// The contexts of the futures that this thread is polling, outermost first.
+struct Stack {
+    contexts: Vec<RateContext>,
+    /// The first one in scope, which `attach` adds to. Those before it belong to another request.
+    base: usize,
+}
+
+/// Gives a context back to its owner when its scope is left, by a panic too.
+struct Entered<'a> {
+    owner: &'a mut RateContext,
+    outer_base: usize,
+}
+
+impl Drop for Entered<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        STACK.with_borrow_mut(|stack| {
+            *self.owner = stack.contexts.pop().unwrap_or_default();
+            stack.base = self.outer_base;
+        });
+    }
 }
 
 impl RateContext {
@@ -29,10 +49,7 @@ impl RateContext {
 
     /// The fields in scope here, or an empty context outside any scope.
     pub fn current() -> Self {
-        let mut merged =
-            OUTERMOST.try_with(|outermost| outermost.borrow().clone()).unwrap_or_default();
-        let _ = INNER.try_with(|inner| merged.cover_with(inner));
-        merged
+        Self::with_current(None, |layers| layers.merged())
     }
 
     /// Adds these fields to the outermost context in scope, for the rest of the request.
@@ -52,8 +69,11 @@ impl RateContext {
     /// ```
     pub fn attach(self) {
         static SAMPLER: Sampler = Sampler::new();
-        let attached = OUTERMOST.try_with(|outermost| outermost.borrow_mut().cover_with(&self));
-        if attached.is_err()
+        let attach = |stack: &RefCell<Stack>| {
+            let Stack { contexts, base } = &mut *stack.borrow_mut();
+            contexts.get_mut(*base).map(|outermost| outermost.cover_with(&self))
+        };
+        if STACK.try_with(attach).ok().flatten().is_none()
             && let Some(suppressed) = SAMPLER.sample()
         {
             tracing::warn!(
@@ -66,39 +86,28 @@ impl RateContext {
 
     /// Shows `read` the fields in scope, under `top`. It must not enter a scope or attach to one.
     #[inline(always)]
-    pub(crate) fn with_current<T>(top: Option<&Self>, read: impl Fn(&Self) -> T) -> T {
-        if top.is_none()
-            && INNER.try_with(|_| ()).is_err()
-            && let Ok(output) = OUTERMOST.try_with(|outermost| read(&outermost.borrow()))
-        {
-            return output;
-        }
-        let mut merged = Self::current();
-        if let Some(top) = top {
-            merged.cover_with(top);
-        }
-        read(&merged)
+    pub(crate) fn with_current<T>(top: Option<&Self>, read: impl Fn(Layers<'_>) -> T) -> T {
+        let in_scope = STACK.try_with(|stack| {
+            let stack = stack.borrow();
+            read(Layers::new(top, &stack.contexts[stack.base..]))
+        });
+        in_scope.unwrap_or_else(|_| read(Layers::new(top, &[])))
     }
 
     /// Runs `work` with this context alone in scope, and keeps what is attached meanwhile.
     pub(crate) fn enter_alone<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let work = || self.enter_outermost(work, |_| true);
-        if INNER.try_with(|_| ()).is_ok() { INNER.sync_scope(Self::new(), work) } else { work() }
+        let _entered = self.enter(true);
+        work()
     }
 
     #[inline]
-    fn enter_outermost<T>(
-        &mut self,
-        work: impl FnOnce() -> T,
-        goes_on: impl FnOnce(&T) -> bool,
-    ) -> T {
-        OUTERMOST.sync_scope(RefCell::new(std::mem::take(self)), || {
-            let output = work();
-            if goes_on(&output) {
-                *self = OUTERMOST.with(RefCell::take);
-            }
-            output
-        })
+    fn enter(&mut self, is_alone: bool) -> Entered<'_> {
+        let outer_base = STACK.with_borrow_mut(|stack| {
+            let base = if is_alone { stack.contexts.len() } else { stack.base };
+            stack.contexts.push(std::mem::take(self));
+            std::mem::replace(&mut stack.base, base)
+        });
+        Entered { owner: self, outer_base }
     }
 }
 
@@ -119,12 +128,7 @@ impl<F: Future> Future for Scoped<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let poll = || this.future.poll(cx);
-        if OUTERMOST.try_with(|_| ()).is_err() {
-            return this.context.enter_outermost(poll, Poll::is_pending);
-        }
-        let mut merged = INNER.try_with(RateContext::clone).unwrap_or_default();
-        merged.cover_with(this.context);
-        INNER.sync_scope(merged, poll)
+        let _entered = this.context.enter(false);
+        this.future.poll(cx)
     }
 }

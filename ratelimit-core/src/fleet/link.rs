@@ -24,8 +24,12 @@ const PUBLISH_EVERY: Duration = Duration::from_secs(60);
 /// A poll on a silent connection is given up after this long, so that a new connection is soon used.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// A bit for each way in which a call can tell the catalogue something: by being in shadow mode, by not
+/// being, and by each of its numbers that differs from the first call's.
+const NEWS: u64 = (1 << (2 + 3 * crate::grammar::MAX_LIMITS)) - 1;
+
 pub(crate) struct Link {
-    /// No other link has it. It is even, so that its last bit can tell shadow calls apart.
+    /// No other recent link has it. It leaves the bits of `NEWS` clear.
     id: u64,
     store: RedisStore,
     timeout: Duration,
@@ -43,9 +47,9 @@ impl Link {
         timeout: Duration,
         #[cfg(feature = "overrides")] overrides: Arc<Live>,
     ) -> Arc<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(2);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(NEWS + 1);
         let (catalogue, has_news) = Default::default();
-        let (id, has_tried) = (NEXT_ID.fetch_add(2, Relaxed), watch::Sender::new(false));
+        let (id, has_tried) = (NEXT_ID.fetch_add(NEWS + 1, Relaxed), watch::Sender::new(false));
         Arc::new(Self {
             id,
             store,
@@ -60,12 +64,22 @@ impl Link {
     }
 
     /// Puts the call's policy in the catalogue, unless it is there.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn note(self: &Arc<Self>, call: &Call<'_>) {
-        let stamp = self.id | u64::from(call.options.shadow);
-        if call.definition.catalogued.load(Relaxed) != stamp {
+        let (noted, first) = &call.definition.catalogued;
+        let (first, mut news) =
+            (first.get_or_init(|| call.numbers.into()), 1 << u8::from(call.options.shadow));
+        for (at, (first, own)) in
+            first.iter().zip(call.numbers).enumerate().filter(|(_, (first, own))| first != own)
+        {
+            let differs =
+                (0..3).map(|which| u64::from(first.all()[which] != own.all()[which]) << which);
+            news |= differs.sum::<u64>() << (2 + 3 * at);
+        }
+        let known = Some(noted.load(Relaxed)).filter(|noted| noted & !NEWS == self.id).unwrap_or(0);
+        if news & !known != 0 {
             self.note_new(call);
-            call.definition.catalogued.store(stamp, Relaxed);
+            noted.store(self.id | known | news, Relaxed);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::description::Source;
 use crate::grammar::MAX_NUMBER;
 use crate::policy::{Call, LimitDefinition, Number, Numbers};
 use crate::store::redis::lists::Line;
@@ -53,15 +54,13 @@ impl Published {
             ("wait", (options.wait > 0).then(|| time::spell(options.wait))),
             ("shadow", flag(options.shadow)),
             ("internal", flag(options.internal)),
-            ("prefetch", flag(options.prefetch)),
+            ("prefetch", flag(definition.description.prefetch)),
             ("on_store_failure", options.on_store_failure.map(|mode| word(&mode))),
-            ("partition_by", definition.partition.as_ref().map(|field| field.name().into())),
+            ("partition_by", definition.description.partition.clone()),
         ];
-        let limit = |(limit, numbers): (&LimitDefinition, &Numbers)| PublishedLimit {
-            definition: limit.clone(),
-            number: Amount::new(numbers.number, limit.has_computed_number),
-            burst: Amount::new(numbers.burst, limit.has_computed_number),
-            cost: Amount::new(numbers.cost, limit.has_computed_cost),
+        let limit = |(limit, numbers): (&LimitDefinition, &Numbers)| {
+            let [number, burst, cost] = Amount::all(limit, numbers);
+            PublishedLimit { definition: limit.clone(), number, burst, cost }
         };
         Self {
             name: definition.name.to_string(),
@@ -80,12 +79,16 @@ impl Published {
     /// Takes in another call to the same limits. Returns whether that has changed anything.
     pub(super) fn merge(&mut self, call: &Call<'_>) -> bool {
         let mut is_changed = false;
-        for (limit, numbers) in self.limits.iter_mut().zip(call.numbers) {
+        let others = call
+            .definition
+            .limits
+            .iter()
+            .zip(call.numbers)
+            .map(|(limit, it)| Amount::all(limit, it));
+        for (limit, others) in self.limits.iter_mut().zip(others) {
             let PublishedLimit { number, burst, cost, .. } = limit;
-            for (amount, other) in
-                [(number, numbers.number), (burst, numbers.burst), (cost, numbers.cost)]
-            {
-                if ![Amount::Computed, Amount::new(other, false)].contains(amount) {
+            for (amount, other) in [number, burst, cost].into_iter().zip(others) {
+                if ![Amount::Computed, other].contains(amount) {
                     (*amount, is_changed) = (Amount::Computed, true);
                 }
             }
@@ -104,10 +107,10 @@ impl Published {
         fields.extend(self.options.iter().cloned());
         fields.extend(flag.map(|flag| (flag.into(), String::new())));
         for PublishedLimit { definition, number, burst, cost } in &self.limits {
-            let steps = definition.steps.iter().flat_map(|steps| steps.iter());
+            let steps = definition.steps.iter();
             let named = [
                 ("limit", definition.shape.to_string()),
-                ("name", definition.name().unwrap_or_default().into()),
+                ("name", definition.description.name.clone().unwrap_or_default()),
                 ("number", number.to_string()),
                 ("burst", burst.to_string()),
                 ("cost", cost.to_string()),
@@ -124,9 +127,19 @@ impl Published {
 }
 
 impl Amount {
+    /// Returns a limit's number, burst and cost.
+    fn all(LimitDefinition { description, .. }: &LimitDefinition, numbers: &Numbers) -> [Self; 3] {
+        let sources =
+            [Some(&description.number), description.burst.as_ref(), description.cost.as_ref()];
+        std::array::from_fn(|at| {
+            sources[at].map_or(Self::Omitted, |source| {
+                Self::new(numbers.all()[at], *source != Source::Constant)
+            })
+        })
+    }
+
     fn new(number: Number, is_computed: bool) -> Self {
         match number {
-            Number::OMITTED => Self::Omitted,
             _ if is_computed => Self::Computed,
             Number::UNLIMITED => Self::Unlimited,
             _ => number.up_to(MAX_NUMBER).map_or(Self::Computed, Self::Constant),

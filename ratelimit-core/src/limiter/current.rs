@@ -3,10 +3,9 @@
 use std::sync::OnceLock;
 
 use super::decision::refuse;
-use super::ledger::Ending;
 use super::limiter::Limiter;
 use super::pending::PendingDecision;
-use super::permit::Permit;
+use crate::permit::{Ending, Permit};
 use crate::policy::Call;
 use crate::{ConfigError, Error, Policy, RateContext};
 
@@ -27,7 +26,9 @@ pub fn decide(call: &Call<'_>, fields: Option<&RateContext>) -> PendingDecision 
         Some(engine) => RateContext::with_current(fields, |context| engine.run(call, context)),
     });
     decision.unwrap_or_else(|error| {
-        PendingDecision::ready(refuse(call.definition, &call.options, error.into()))
+        PendingDecision::ready(
+            refuse(call.definition, &call.options, error.into()).map(|()| Permit::EMPTY),
+        )
     })
 }
 

@@ -2,164 +2,251 @@
 
 use std::sync::Arc;
 
-use super::decision_log::DecisionLog;
 use super::engine::Engine;
 use super::pending::PendingDecision;
-use super::permit::Permit;
-use super::planning::{Purpose, new_call_id};
+use super::planning::{Plan, Purpose};
+use super::queues::Standing;
 use super::waiters::Waiter;
-use crate::context::RateContext;
+use crate::context::Layers;
+use crate::decision_log::DecisionLog;
 use crate::error::{Error, Reason};
+use crate::permit::{Authority, Claim, GivenAmounts, OpenCall, Permit};
 use crate::policy::{Call, CallOptions, Definition};
 use crate::status::LimitStatus;
-use crate::store::{Answer, Outcome, Plan};
-use crate::telemetry;
+use crate::store::{
+    Action, Answer, BoxFuture, Check, Confirmation, Decision, Effect, Item, Outcome, Request,
+    Settlement, Wants,
+};
+use crate::time::Micros;
+use crate::{background, telemetry};
 
 impl Engine {
     /// Takes a call through all four steps. It needs a future only to wait for the store or for room.
     #[inline(never)]
-    pub(super) fn run(self: &Arc<Self>, call: &Call<'_>, context: &RateContext) -> PendingDecision {
-        let plan = &mut Plan::new(call.definition, context, call.options, self.failure_mode);
-        if let Err(error) = self.plan(plan, call, context, Purpose::Check) {
-            return PendingDecision::ready(refuse(call.definition, &plan.options, error));
+    pub(super) fn run(self: &Arc<Self>, call: &Call<'_>, context: Layers<'_>) -> PendingDecision {
+        let claim = || Claim::first(Arc::clone(self) as _, call, context);
+        if call.options.wait > 0 {
+            return PendingDecision::later(Arc::clone(self).decide_in_turn(claim()));
         }
-        plan.starts_bans = call.definition.has_steps && !plan.options.shadow;
-        plan.is_watched = plan.may_adjust() || plan.options.wait > 0 || DecisionLog::is_in_scope();
-        self.decide(plan)
-    }
-
-    /// Takes a plan through the last three steps.
-    #[inline(always)]
-    pub(super) fn decide(self: &Arc<Self>, plan: &mut Plan<'_>) -> PendingDecision {
-        if plan.options.wait > 0 && !plan.options.shadow && plan.impossible.is_empty() {
-            return self.decide_in_turn(plan);
-        }
-        match self.ask_store(plan) {
-            Answer::Now(outcome) => PendingDecision::ready(self.report(plan, outcome)),
-            Answer::Later(answer) => {
-                let engine = Arc::clone(self);
-                let decision = async move {
-                    let (mut plan, outcome) = answer.await;
-                    engine.report(&mut plan, outcome)
-                };
-                if plan.options.shadow {
-                    let (wait, has_slots) = (self.shadow_wait, plan.definition.has_slots);
-                    return PendingDecision::later(Permit::at_latest_after(
-                        wait,
-                        has_slots,
-                        Box::pin(decision),
-                    ));
-                }
-                PendingDecision::later(decision)
-            }
-        }
+        let plan = &mut Plan::new(call.options);
+        self.plan(plan, call, context, Purpose::Check);
+        self.decide(call, context, plan, || call.needs_permit().then(claim))
     }
 
     /// Step 2: has the store decide, unless the plan alone says what the answer is.
     #[inline(always)]
-    fn ask_store(&self, plan: &mut Plan<'_>) -> Answer {
-        if plan.items.is_empty() || !plan.impossible.is_empty() {
-            return Answer::Now(Ok(()));
-        }
-        self.store.check(plan)
+    fn decide(
+        self: &Arc<Self>,
+        call: &Call<'_>,
+        context: Layers<'_>,
+        plan: &mut Plan,
+        claim: impl FnOnce() -> Option<Claim>,
+    ) -> PendingDecision {
+        let refusal = plan.refusal(call.definition);
+        let request = &self.request(call, context, plan, Action::Check(plan.check(call)));
+        let verdict = match refusal {
+            Some(error) => Err(error),
+            None if plan.items.is_empty() => Ok(Decision::admitted(0)),
+            None => match self.store.decide(request) {
+                Answer::Now(outcome) => self.verdict(request, outcome),
+                Answer::Later(answer) => {
+                    let (engine, options) = (Arc::clone(self), plan.options);
+                    let mut claim = claim();
+                    let ahead = claim.as_mut().filter(|_| options.shadow).map(Claim::go_ahead);
+                    let decision = async move {
+                        let (request, outcome) = answer.await;
+                        let request = &request.borrow();
+                        report(request, &options, engine.verdict(request, outcome), || claim)
+                    };
+                    if options.shadow {
+                        return PendingDecision::later(
+                            Arc::clone(self).in_shadow(Box::pin(decision), ahead),
+                        );
+                    }
+                    return PendingDecision::later(decision);
+                }
+            },
+        };
+        PendingDecision::ready(report(request, &plan.options, verdict, claim))
     }
 
-    /// Steps 2 and 3 for a call that may wait, and so must not pass those that are waiting already.
-    #[inline(never)]
-    fn decide_in_turn(self: &Arc<Self>, plan: &mut Plan<'_>) -> PendingDecision {
-        let (ticket, starts_bans) = (self.waiters.ticket(), std::mem::take(&mut plan.starts_bans));
-        let is_behind = self.waiters.any_on(&plan.items);
-        let answer = match if is_behind { self.store.peek(plan) } else { self.ask_store(plan) } {
-            Answer::Now(outcome) if !is_behind && (outcome.is_err() || plan.fits()) => {
-                return PendingDecision::ready(self.report(plan, outcome));
-            }
-            answer => answer.into_future(plan),
-        };
-        let (engine, deadline) = (Arc::clone(self), self.clock.now() + plan.options.wait);
-        PendingDecision::later(async move {
-            let (mut plan, mut outcome) = answer.await;
-            if outcome.is_ok() && (is_behind || !plan.fits()) {
-                let waiter = Waiter::new(&engine.waiters, &engine.clock, ticket, deadline);
-                (plan, outcome) = Box::pin(engine.wait(plan, waiter)).await;
-            }
-            if starts_bans && outcome.is_ok() && plan.degraded.is_none() {
-                Box::pin(engine.start_bans(&mut plan)).await;
-            }
-            engine.report(&mut plan, outcome)
+    /// Awaits a shadow call's decision for a moment, and then leaves it to the background.
+    async fn in_shadow(
+        self: Arc<Self>,
+        mut decision: BoxFuture<'static, Result<Permit, Error>>,
+        call: Option<Arc<OpenCall>>,
+    ) -> Result<Permit, Error> {
+        let Ok(runtime) = background::runtime() else { return decision.await };
+        background::timeout(runtime, self.shadow_wait, &mut decision).await.unwrap_or_else(|_| {
+            runtime.spawn(decision);
+            Ok(Permit::new(call))
         })
     }
 
-    /// Step 3: asks again at each of its turns, until the call is admitted or cannot be in time.
-    async fn wait(
-        &self,
-        mut plan: Box<Plan<'static>>,
-        mut waiter: Waiter<'_>,
-    ) -> (Box<Plan<'static>>, Outcome) {
-        let mut outcome = Ok(());
-        while outcome.is_ok() && waiter.turn(&mut plan.items).await {
-            // The next try has a new id, since the release of the last one's slots may come late.
-            plan.start_over(new_call_id());
-            (plan, outcome) = self.ask_store(&mut plan).into_future(&mut plan).await;
-            if outcome.is_ok() && plan.fits() {
-                waiter.admitted(&plan.items);
-                break;
+    /// Steps 1 to 3 for a call that may wait, or for an extension. Each try has the overrides of its moment.
+    async fn decide_in_turn(self: Arc<Self>, claim: Claim) -> Result<Permit, Error> {
+        let open = Arc::clone(&claim.call);
+        let (call, context) = (&open.call.borrow(), (&open.context).into());
+        let mut waiter = None;
+        loop {
+            let plan = &mut Plan::new(call.options);
+            if !self.plan_claim(plan, &claim) {
+                return Ok(Permit::EMPTY);
             }
+            if call.options.wait == 0 || plan.options.shadow || !plan.needs_store() {
+                return self.decide(call, context, plan, || Some(claim)).await;
+            }
+            // A new call must not pass those that are waiting already.
+            let is_behind = waiter.is_none() && self.waiters.any_on(&plan.items);
+            let waiter = waiter
+                .get_or_insert_with(|| Waiter::new(&self.waiters, &self.clock, call.options.wait));
+            let check = plan.check(call);
+            let asking =
+                Check { starts_bans: false, wants: check.wants.max(Wants::Balances), ..check };
+            let request = &self.request(
+                call,
+                context,
+                plan,
+                if is_behind { Action::Peek } else { Action::Check(asking) },
+            );
+            let mut outcome = self.store.decide(request).outcome().await;
+            if let Ok(decision) = &mut outcome {
+                let mut standings = Standing::all(request.items, &decision.balances);
+                if decision.is_admitted && !is_behind {
+                    waiter.admitted(&standings);
+                } else if waiter.turn(&mut standings).await {
+                    continue;
+                } else {
+                    decision.is_admitted = false;
+                    decision.balances = standings.iter().map(|standing| standing.balance).collect();
+                    if check.starts_bans && decision.degraded.is_none() {
+                        self.start_bans(request, decision).await;
+                    }
+                }
+            }
+            return report(request, &plan.options, self.verdict(request, outcome), || Some(claim));
         }
-        (plan, outcome)
     }
 
     /// Starts the bans that a call's denial calls for, now that it has given up waiting.
-    async fn start_bans(&self, plan: &mut Plan<'_>) {
-        let mut due = plan.sibling();
-        due.items = plan.items.iter().filter(|item| plan.calls_for(item)).copied().collect();
-        if !due.items.is_empty()
-            && let (bans, Ok(())) = self.store.ban(&mut due, None).into_future(&mut due).await
+    async fn start_bans(&self, request: &Request<'_>, denial: &mut Decision) {
+        let is_due = |at: &usize| request.calls_for(&request.items[*at], &denial.balances);
+        let due: Vec<_> = (0..request.items.len()).filter(is_due).collect();
+        let items: &[Item] = &due.iter().map(|at| request.items[*at]).collect::<Vec<_>>();
+        if !due.is_empty()
+            && let Ok(bans) = self
+                .store
+                .decide(&Request { items, action: Action::Ban(None), ..*request })
+                .outcome()
+                .await
         {
-            drop(due);
-            plan.take_balances(&bans);
+            due.into_iter()
+                .zip(bans.balances)
+                .for_each(|(at, balance)| denial.balances[at] = balance);
         }
     }
 
-    /// Step 4: tells the metrics, the log and the request, and gives the caller its result.
+    /// Returns the store's decision if it admits the call, and otherwise the error for its caller.
     #[inline(always)]
-    fn report(self: &Arc<Self>, plan: &mut Plan<'_>, outcome: Outcome) -> Result<Permit, Error> {
-        if let Some(error) = outcome.as_ref().err().or(plan.degraded.as_ref()) {
-            self.monitor.degraded(&plan.definition.name, error);
+    fn verdict(&self, request: &Request<'_>, outcome: Outcome) -> Result<Decision, Error> {
+        match outcome {
+            Ok(decision) if decision.is_admitted && decision.degraded.is_none() => Ok(decision),
+            outcome => self.troubled_verdict(request, outcome),
         }
-        let is_degraded = plan.degraded.is_some();
+    }
+
+    #[inline(never)]
+    fn troubled_verdict(&self, request: &Request<'_>, outcome: Outcome) -> Result<Decision, Error> {
+        let trouble =
+            outcome.as_ref().map_or_else(|failure| Some(&failure.error), |it| it.degraded.as_ref());
+        trouble.inspect(|error| self.monitor.degraded(&request.policy.name, error));
         let reason = match outcome {
-            Ok(()) if plan.fits() => {
-                telemetry::admitted(&plan.definition, is_degraded);
-                if plan.is_watched && !plan.options.shadow {
-                    DecisionLog::admitted(plan);
-                }
-                return Ok(Permit::new(self, plan));
+            Ok(decision) if decision.is_admitted => return Ok(decision),
+            Ok(Decision { balances, degraded, .. }) => {
+                let exceeded =
+                    request.items.iter().zip(&balances).filter(|(_, balance)| !balance.fits());
+                let limits = LimitStatus::shown(request.policy, exceeded).collect();
+                Reason::Limited { limits, is_degraded: degraded.is_some() }
             }
-            Ok(()) => Reason::Limited { limits: LimitStatus::exceeded_by(plan), is_degraded },
-            Err(error) => Reason::Unavailable(plan.degraded.insert(error).clone()),
+            Err(failure) => Reason::Unavailable(failure.error),
         };
-        refuse(&plan.definition, &plan.options, Error::new(&plan.definition, reason))?;
-        // Shadow mode lets the call through, uncharged.
-        plan.items.clear();
-        plan.impossible.clear();
-        Ok(Permit::new(self, plan))
+        Err(Error::new(request.policy, reason))
     }
 }
 
+/// Step 4: tells the metrics, the log and the request, and gives the caller its result.
+#[inline(always)]
+fn report(
+    request: &Request<'_>,
+    options: &CallOptions,
+    verdict: Result<Decision, Error>,
+    claim: impl FnOnce() -> Option<Claim>,
+) -> Result<Permit, Error> {
+    let decision = match verdict {
+        Ok(decision) => {
+            telemetry::admitted(request.policy, decision.degraded.is_some());
+            if !options.shadow && request.check().is_none_or(|check| check.wants > Wants::Verdict) {
+                DecisionLog::admitted(
+                    request.policy,
+                    options,
+                    request.items.iter().zip(&decision.balances),
+                );
+            }
+            Some(decision)
+        }
+        Err(error) => refuse(request.policy, options, error).map(|()| None)?,
+    };
+    Ok(Permit::new(claim().map(|claim| claim.grant(request.items, decision, options.shadow))))
+}
+
 /// Reports a refusal and gives it to the caller, unless the policy is in shadow mode.
-#[cold]
+#[inline(never)]
 pub(super) fn refuse(
-    definition: &Definition,
+    policy: &Definition,
     options: &CallOptions,
     error: Error,
-) -> Result<Permit, Error> {
-    telemetry::refused(definition, &error, options.shadow);
+) -> Result<(), Error> {
+    telemetry::refused(policy, &error, options.shadow);
     if options.shadow {
-        return Ok(Permit::EMPTY);
+        return Ok(());
     }
     if options.internal {
         error.set_internal();
     }
     DecisionLog::refused(options, &error);
     Err(error)
+}
+
+impl Authority for Engine {
+    fn now(&self) -> Micros {
+        self.clock.wall()
+    }
+
+    fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
+        let confirmation = self.store.settle(settlement);
+        let refunds =
+            settlement.changes.iter().filter(|change| matches!(change.effect, Effect::Refund(_)));
+        refunds.for_each(|refund| self.waiters.room_freed(&refund.item.key));
+        confirmation
+    }
+
+    fn extend(
+        self: Arc<Self>,
+        open: Arc<OpenCall>,
+        amounts: GivenAmounts,
+    ) -> BoxFuture<'static, Result<(), Error>> {
+        Box::pin(async move {
+            let policy = &open.call.definition;
+            match amounts.check(policy) {
+                Ok(amounts) => self.decide_in_turn(Claim::extension(open, amounts)).await.map(drop),
+                Err(problem) => {
+                    refuse(policy, &open.call.options, Error::new(policy, Reason::Invalid(problem)))
+                }
+            }
+        })
+    }
+
+    fn mistake(&self, policy: &Definition, problem: &str) {
+        self.monitor.invalid_settlement(policy, problem);
+    }
 }

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::engine::{Engine, Mode};
-use super::permit::Permit;
-use super::planning::Purpose;
+use super::planning::{Plan, Purpose};
 use crate::error::{Error, Reason};
-use crate::grammar::{Kind, MAX_MILLIS};
+use crate::grammar::MAX_MILLIS;
 use crate::policy::Call;
-use crate::store::{Answer, Plan, Store};
+use crate::store::{Action, Decision};
 use crate::time::{MILLISECOND, micros};
-use crate::{Health, LimitStatus, Policy, RateContext, Usage};
+use crate::{Health, Permit, Policy, RateContext, Usage};
 
 /// Keeps the counters, and decides calls against them.
 ///
@@ -61,7 +60,7 @@ impl Limiter {
     pub async fn check(&self, policy: &Policy, context: &RateContext) -> Result<Permit, Error> {
         let Some(engine) = &self.engine else { return Ok(Permit::EMPTY) };
         let call = policy.call();
-        engine.run(&Call { options: call.options.direct(), ..call }, context).await
+        engine.run(&Call { options: call.options.direct(), ..call }, context.into()).await
     }
 
     /// Reads where the caller stands with each limit, exhausted or not, and charges nothing.
@@ -80,10 +79,13 @@ impl Limiter {
         call: Call<'_>,
         context: &RateContext,
     ) -> Result<(Usage, bool), Error> {
-        match self.ask(call, context, Purpose::Peek, |store, plan| store.peek(plan)).await {
-            Ok(plan) => {
-                let (limits, is_degraded) = (LimitStatus::all_of(&plan), plan.degraded.is_some());
-                Ok((Usage { limits, is_degraded, block: None }, plan.options.shadow))
+        match self.ask(call, context, Purpose::Peek, Action::Peek).await {
+            Ok((plan, Decision { balances, degraded, .. })) => {
+                let limits = plan.statuses(call.definition, &balances);
+                Ok((
+                    Usage { limits, is_degraded: degraded.is_some(), block: None },
+                    plan.options.shadow,
+                ))
             }
             Err(error) if error.is_blocked() => {
                 Ok((Usage { limits: Vec::new(), is_degraded: false, block: error.block() }, false))
@@ -100,9 +102,7 @@ impl Limiter {
     ///
     /// If a field is missing, or the store does not answer, whatever the failure mode.
     pub async fn reset(&self, policy: &Policy, context: &RateContext) -> Result<(), Error> {
-        self.ask(policy.call(), context, Purpose::Reset, |store, plan| store.reset(plan))
-            .await
-            .map(drop)
+        self.ask(policy.call(), context, Purpose::Reset, Action::Reset).await.map(drop)
     }
 
     /// Starts the policy's ban with this `id` for the caller, unless it is in force for longer already.
@@ -141,15 +141,15 @@ impl Limiter {
             return Ok(());
         }
         let index = definition.find(id).map_err(invalid)?;
-        if definition.limits[index].kind != Kind::Ban {
+        if !definition.limits[index].kind.has_steps() {
             return Err(invalid(format!("`{id}` is not a ban: give the id of a `ban(..)` limit")));
         }
         if length > MAX_MILLIS * MILLISECOND {
             return Err(invalid(format!("a ban of {duration:?} is too long: use at most 366d")));
         }
         if length > 0 {
-            let ban = |store: &dyn Store, plan: &mut Plan<'_>| store.ban(plan, Some(length));
-            self.ask(policy.call(), context, Purpose::Ban(index), ban).await?;
+            self.ask(policy.call(), context, Purpose::Ban(index), Action::Ban(Some(length)))
+                .await?;
         }
         Ok(())
     }
@@ -206,29 +206,31 @@ impl Limiter {
         }
     }
 
-    /// Plans a call, and returns the plan once the store has done `method` to its counters.
+    /// Plans a call, and has the store act on its counters.
     async fn ask(
         &self,
         call: Call<'_>,
         context: &RateContext,
-        purpose: Purpose,
-        method: impl FnOnce(&dyn Store, &mut Plan<'_>) -> Answer,
-    ) -> Result<Box<Plan<'static>>, Error> {
-        let failure_mode = self.engine.as_ref().map(|engine| engine.failure_mode);
-        let plan = &mut Plan::new(
-            call.definition,
-            context,
-            call.options,
-            failure_mode.unwrap_or_default(),
-        );
-        let Some(engine) = &self.engine else { return Ok(plan.take()) };
-        engine.plan(plan, &call, context, purpose)?;
-        if plan.items.is_empty() {
-            return Ok(plan.take());
+        purpose: Purpose<'_>,
+        action: Action,
+    ) -> Result<(Plan, Decision), Error> {
+        let mut plan = Plan::new(call.options);
+        self.engine
+            .iter()
+            .for_each(|engine| engine.plan(&mut plan, &call, context.into(), purpose));
+        plan.error.take().map_or(Ok(()), Err)?;
+        let Some(engine) = self.engine.as_ref().filter(|_| !plan.items.is_empty()) else {
+            return Ok((plan, Decision::admitted(0)));
+        };
+        match engine
+            .store
+            .decide(&engine.request(&call, context.into(), &plan, action))
+            .outcome()
+            .await
+        {
+            Ok(decision) => Ok((plan, decision)),
+            Err(failure) => Err(Error::new(call.definition, Reason::Unavailable(failure.error))),
         }
-        let (plan, outcome) = method(&*engine.store, plan).into_future(plan).await;
-        outcome.map_err(|error| Error::new(call.definition, Reason::Unavailable(error)))?;
-        Ok(plan)
     }
 }
 

@@ -1,20 +1,15 @@
 //! Decides calls. Start with `decision.rs`, which has the whole way of one.
 
-mod admitted;
 mod builder;
 mod current;
 mod decision;
-mod decision_log;
 mod engine;
 mod environment;
-mod extension;
 #[cfg(all(feature = "redis", feature = "overrides"))]
 mod inspector;
-mod ledger;
 #[expect(clippy::module_inception, reason = "the file is named for the type that it holds")]
 mod limiter;
 mod pending;
-mod permit;
 mod planning;
 mod queues;
 #[cfg(feature = "redis")]
@@ -26,11 +21,9 @@ mod waiters;
 
 pub use self::builder::LimiterBuilder;
 pub use self::current::{decide, for_context};
-pub(crate) use self::ledger::Ending;
 pub use self::limiter::Limiter;
 #[cfg(feature = "_web")]
 pub(crate) use self::pending::PendingDecision;
-pub use self::permit::Permit;
 pub use self::task_locals::{InContext, InCurrentContext, spawn};
 #[cfg(any(feature = "_web", feature = "graphql"))]
-pub(crate) use self::{decision_log::DecisionLog, task_locals::TaskLocals};
+pub(crate) use {self::task_locals::TaskLocals, crate::decision_log::DecisionLog};

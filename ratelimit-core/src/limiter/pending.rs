@@ -4,20 +4,18 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::permit::Permit;
-use crate::Error;
 use crate::store::BoxFuture;
+use crate::{Error, Permit};
 
 /// A decision, or the future of one. It borrows nothing, so it costs its caller no `Send` bound.
 #[doc(hidden)]
 #[must_use]
 pub struct PendingDecision(State);
 
-/// Each variant is one word, so that a decision is returned in registers.
 enum State {
     Admitted(Permit),
     Refused(Option<Error>),
-    Later(Box<BoxFuture<'static, Result<Permit, Error>>>),
+    Later(BoxFuture<'static, Result<Permit, Error>>),
 }
 
 impl PendingDecision {
@@ -29,7 +27,7 @@ impl PendingDecision {
     pub(super) fn later(
         future: impl Future<Output = Result<Permit, Error>> + Send + 'static,
     ) -> Self {
-        Self(State::Later(Box::new(Box::pin(future))))
+        Self(State::Later(Box::pin(future)))
     }
 }
 
@@ -43,7 +41,7 @@ impl Future for PendingDecision {
             State::Refused(error) => {
                 Poll::Ready(Err(error.take().expect("a future ends only once")))
             }
-            State::Later(future) => Pin::as_mut(future).poll(cx),
+            State::Later(future) => future.as_mut().poll(cx),
         }
     }
 }

@@ -3,36 +3,173 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
+use smallvec::SmallVec;
+
 use super::engine::Engine;
-use crate::algorithm::{Charge, Detail, Member};
-use crate::calendar::Calendar;
-use crate::context::{Field, PackedValue, RateContext};
+use crate::algorithm::{Balance, Charge, Detail, Member};
+use crate::calendar::{Calendar, Zone};
+use crate::context::{Field, Layers, PackedValue};
+use crate::decision_log::DecisionLog;
 use crate::error::{Error, Reason};
-use crate::grammar::{Kind, MAX_NUMBER};
+use crate::grammar::MAX_NUMBER;
+use crate::permit::{Amounts, Claim};
 use crate::policy::{Call, CallOptions, Definition, LimitDefinition, Number, Numbers};
-use crate::store::{Key, Plan};
+use crate::status::LimitStatus;
+use crate::store::{Action, Check, Item, Key, Request, Wants};
 
 /// What a plan is made for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+#[derive(Clone, Copy)]
+pub(super) enum Purpose<'a> {
     Check,
     Peek,
+    /// To charge an admitted call these amounts more, and its other limits nothing.
+    Extend(&'a Amounts),
     Reset,
     /// To start the ban with this index, which needs nothing of the other limits.
     Ban(usize),
 }
 
+/// What a call asks, under the overrides of the moment.
+pub(super) struct Plan {
+    pub(super) options: CallOptions,
+    /// There is one for each limit that applies and allows anything, in the policy's order.
+    pub(super) items: SmallVec<[Item; 4]>,
+    /// The items that can never fit, because their limit is 0 or below their cost.
+    impossible: Vec<Item>,
+    /// Why the call cannot be decided, or that its caller is blocked.
+    pub(super) error: Option<Error>,
+    is_extension: bool,
+}
+
+impl Plan {
+    #[inline(always)]
+    pub(super) fn new(options: CallOptions) -> Self {
+        Self {
+            options,
+            items: SmallVec::new(),
+            impossible: Vec::new(),
+            error: None,
+            is_extension: false,
+        }
+    }
+
+    /// Returns whether only the store can say if the call fits.
+    pub(super) fn needs_store(&self) -> bool {
+        self.error.is_none() && self.impossible.is_empty() && !self.items.is_empty()
+    }
+
+    /// Returns why the call is refused whatever the counters hold, if it is.
+    #[inline(always)]
+    pub(super) fn refusal(&mut self, policy: &Arc<Definition>) -> Option<Error> {
+        if self.error.is_none() && !self.impossible.is_empty() {
+            let limits = self.statuses(policy, &[]);
+            return Some(Error::new(policy, Reason::Limited { limits, is_degraded: false }));
+        }
+        self.error.take()
+    }
+
+    #[inline(always)]
+    pub(super) fn check(&self, call: &Call<'_>) -> Check {
+        let wants = if call.needs_permit() {
+            Wants::Receipts
+        } else if DecisionLog::is_in_scope() {
+            Wants::Balances
+        } else {
+            Wants::Verdict
+        };
+        let starts_bans = call.definition.starts_bans && !self.options.shadow && !self.is_extension;
+        Check { wants, starts_bans, is_settled: self.options.settled }
+    }
+
+    /// Returns the status of each limit that has a balance or can never fit, in the policy's order.
+    #[cold]
+    pub(super) fn statuses(
+        &self,
+        policy: &Arc<Definition>,
+        balances: &[Balance],
+    ) -> Vec<LimitStatus> {
+        let mut limits: Vec<_> =
+            LimitStatus::shown(policy, self.items.iter().zip(balances)).collect();
+        for item in &self.impossible {
+            let found = limits.binary_search_by_key(&item.limit, |limit| limit.index);
+            let at = found.unwrap_or_else(|at| {
+                limits.insert(at, LimitStatus::new(policy, item, &Balance::default()));
+                at
+            });
+            limits[at].wait = None;
+        }
+        limits
+    }
+
+    /// Adds an item, to both lists if it can never fit, since a peek still reads how much is used.
+    #[inline(always)]
+    fn add(&mut self, mut item: Item) {
+        let Charge { cost, capacity, .. } = item.charge;
+        if cost > capacity || capacity == 0 {
+            self.impossible.push(item);
+            if capacity == 0 {
+                return;
+            }
+            item.charge.cost = capacity;
+        }
+        self.items.push(item);
+    }
+}
+
 impl Engine {
-    /// Adds an item to the plan for each limit that applies to the call.
+    #[inline(always)]
+    pub(super) fn request<'a>(
+        &self,
+        call: &Call<'a>,
+        context: Layers<'a>,
+        plan: &'a Plan,
+        action: Action,
+    ) -> Request<'a> {
+        let on_failure = plan.options.on_store_failure.unwrap_or(self.failure_mode);
+        Request { policy: call.definition, context, items: &plan.items, action, on_failure }
+    }
+
+    /// Plans a claim, and returns whether it needs a decision. An extension first settles any overspend.
+    pub(super) fn plan_claim(&self, plan: &mut Plan, claim: &Claim) -> bool {
+        let (open, amounts) = (&claim.call, &claim.amounts);
+        let purpose = if claim.is_extension { Purpose::Extend(amounts) } else { Purpose::Check };
+        self.plan(plan, &open.call.borrow(), (&open.context).into(), purpose);
+        if claim.is_extension {
+            if plan.options.shadow && open.lets_through(amounts) {
+                return false;
+            }
+            let is_complete =
+                plan.error.is_none() && plan.impossible.iter().all(|item| item.charge.capacity > 0);
+            open.settle_overspend(is_complete.then_some(&plan.items));
+            plan.items
+                .retain(|item| amounts.get(item.limit).is_some() || item.charge.kind.has_steps());
+            plan.is_extension = true;
+        }
+        true
+    }
+
+    /// Step 1: adds an item to the plan for each limit that applies to the call.
     #[inline(always)]
     pub(super) fn plan(
         &self,
-        plan: &mut Plan<'_>,
+        plan: &mut Plan,
         call: &Call<'_>,
-        context: &RateContext,
-        purpose: Purpose,
-    ) -> Result<(), Error> {
-        let Call { definition, numbers, options, .. } = call;
+        context: Layers<'_>,
+        purpose: Purpose<'_>,
+    ) {
+        if let Err(reason) = self.add_items(plan, call, context, purpose) {
+            plan.error = Some(Error::new(call.definition, *reason));
+        }
+    }
+
+    #[inline(always)]
+    fn add_items(
+        &self,
+        plan: &mut Plan,
+        call: &Call<'_>,
+        context: Layers<'_>,
+        purpose: Purpose<'_>,
+    ) -> Result<(), Box<Reason>> {
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
             fleet.note(call);
@@ -40,57 +177,73 @@ impl Engine {
         #[cfg(feature = "overrides")]
         let overridden = self.overrides.apply(call, context);
         #[cfg(feature = "overrides")]
-        let numbers = overridden.as_ref().map_or(*numbers, |overridden| {
-            plan.options.shadow = overridden.shadow;
-            &overridden.numbers
-        });
-        #[cfg(feature = "overrides")]
-        if let Some(block) = overridden.as_ref().and_then(|overridden| overridden.block)
-            && matches!(purpose, Purpose::Check | Purpose::Peek)
-        {
-            return Err(Error::new(definition, Reason::Blocked(block)));
-        }
-        let missing = |field: &Field| Error::new(definition, Reason::MissingField(field.clone()));
-        context.check_size().map_err(|problem| Error::new(definition, Reason::Invalid(problem)))?;
+        let call = &match &overridden {
+            None => *call,
+            Some(overridden) => {
+                plan.options.shadow = overridden.shadow;
+                if let Some(block) = overridden
+                    .block
+                    .filter(|_| !matches!(purpose, Purpose::Reset | Purpose::Ban(_)))
+                {
+                    return Err(Reason::Blocked(block).into());
+                }
+                Call { numbers: &overridden.numbers, ..*call }
+            }
+        };
+        context.check_size().map_err(Reason::Invalid)?;
+        let missing = |field: &Field| Reason::MissingField(field.clone());
         let mut call_id = None;
-        for (index, (limit, numbers)) in definition.limits.iter().zip(numbers.iter()).enumerate() {
-            plan.own_costs |= u16::from(numbers.cost != Number::OMITTED) << index;
-            let numbers = match purpose {
-                Purpose::Check | Purpose::Peek => numbers,
+        for (index, (limit, numbers)) in call.definition.limits.iter().zip(call.numbers).enumerate()
+        {
+            let (numbers, cost) = match purpose {
+                Purpose::Check | Purpose::Peek => (numbers, call.cost(index)),
+                Purpose::Extend(_) if limit.kind.has_members() => continue,
+                Purpose::Extend(amounts) => {
+                    (numbers, Number::new(amounts.get(index).unwrap_or(0).into()))
+                }
                 Purpose::Ban(ban) if ban != index => continue,
                 // A counter may be left from other numbers, so these pay them no heed.
-                Purpose::Reset | Purpose::Ban(_) => &ANY_NUMBERS,
+                Purpose::Reset | Purpose::Ban(_) => (&ANY_NUMBERS, Number::new(0)),
             };
-            let Some([number, capacity, mut cost]) = amounts(definition, limit, numbers, options)?
-            else {
+            let checked = (
+                numbers.number.up_to(limit.max_number),
+                numbers.burst.up_to(MAX_NUMBER),
+                cost.up_to(MAX_NUMBER),
+            );
+            let (Some(number), Some(burst), Some(mut cost)) = checked else {
+                unlimited(limit, numbers, cost)?;
                 continue;
             };
             let Some(values) = self.values(&limit.fields, context).map_err(missing)? else {
                 continue;
             };
             let mut detail = Detail::None;
-            match (limit.kind, &limit.member) {
-                (Kind::Concurrent, _) => {
-                    (cost, detail) = (1, Detail::Member(*call_id.get_or_insert_with(new_call_id)));
-                }
-                (Kind::Calendar, _) => detail = Detail::Calendar(calendar(call, index)?),
-                (Kind::Ban, _) => cost = 0,
-                (_, Some(field)) => {
-                    cost = cost.min(1);
-                    detail =
-                        Detail::Member(match self.values(std::slice::from_ref(field), context) {
-                            Ok(Some(value)) => value.member(),
-                            Ok(None) if purpose != Purpose::Reset => continue,
-                            Err(field) if purpose == Purpose::Check => return Err(missing(field)),
+            if !limit.kind.has_cost() {
+                cost = limit.kind.weigh(cost);
+                if limit.kind.has_slots() {
+                    detail = Detail::Member(*call_id.get_or_insert_with(new_call_id));
+                } else if let Some(field) = &limit.member {
+                    detail = Detail::Member(
+                        match (self.values(std::slice::from_ref(field), context), purpose) {
+                            (Ok(Some(value)), _) => value.member(),
+                            (Err(field), Purpose::Check) => return Err(missing(field).into()),
                             // A peek without the value answers for one that has not been seen.
-                            _ => Member::default(),
-                        });
+                            (Err(_), _) | (Ok(None), Purpose::Reset) => Member::default(),
+                            (Ok(None), _) => continue,
+                        },
+                    );
                 }
-                (_, None) => {}
+            } else if limit.kind.has_periods() {
+                detail = Detail::Calendar(calendar(call, index)?);
             }
-            let (kind, window) = (limit.kind, limit.window);
-            let charge = Charge { kind, window, number, capacity, cost, detail };
-            plan.add(index, Key { limit: limit.digest, values: values.words() }, charge);
+            let (kind, window, capacity) =
+                (limit.kind, limit.window, if number == 0 { 0 } else { burst });
+            let key = Key { limit: limit.digest, values: values.words() };
+            plan.add(Item {
+                limit: index,
+                key,
+                charge: Charge { kind, window, number, capacity, cost, detail },
+            });
         }
         Ok(())
     }
@@ -100,7 +253,7 @@ impl Engine {
     fn values<'a>(
         &self,
         fields: &'a [Field],
-        context: &RateContext,
+        context: Layers<'_>,
     ) -> Result<Option<PackedValue>, &'a Field> {
         if let [field] = fields
             && let value = context.packed(field)
@@ -108,6 +261,15 @@ impl Engine {
         {
             return Ok(Some(*value));
         }
+        self.joined_values(fields, context)
+    }
+
+    #[inline(never)]
+    fn joined_values<'a>(
+        &self,
+        fields: &'a [Field],
+        context: Layers<'_>,
+    ) -> Result<Option<PackedValue>, &'a Field> {
         let value = |field| context.packed(field).grouped(self.ipv6_prefix);
         if fields.iter().any(|field| context.packed(field).is_absent()) {
             return Ok(None);
@@ -121,56 +283,44 @@ impl Engine {
     }
 }
 
-const ANY_NUMBERS: Numbers = Numbers::new(Number::new(1)).cost(Number::new(0));
+const ANY_NUMBERS: Numbers = Numbers::new(Number::new(1));
 
-/// Returns the number, the capacity and the cost for a limit, or `None` if the limit is unlimited.
-#[inline(always)]
-fn amounts(
-    definition: &Arc<Definition>,
-    limit: &LimitDefinition,
-    numbers: &Numbers,
-    options: &CallOptions,
-) -> Result<Option<[u64; 3]>, Error> {
-    let burst = numbers.burst.or(numbers.number);
-    if numbers.number == Number::UNLIMITED || burst == Number::UNLIMITED {
-        return Ok(None);
+/// Checks that a limit whose numbers are not all in range is unlimited.
+#[inline(never)]
+fn unlimited(limit: &LimitDefinition, numbers: &Numbers, cost: Number) -> Result<(), Box<Reason>> {
+    if numbers.number == Number::UNLIMITED || numbers.burst == Number::UNLIMITED {
+        return Ok(());
     }
-    let checked = |number: Number, what, most| {
-        number.up_to(most).ok_or_else(|| out_of_range(definition, limit, number, what, most))
+    let all = [
+        (numbers.number, "number", limit.max_number),
+        (numbers.burst, "burst", MAX_NUMBER),
+        (cost, "cost", MAX_NUMBER),
+    ];
+    let Some((number, what, most)) =
+        all.into_iter().find(|(number, _, most)| number.up_to(*most).is_none())
+    else {
+        return Ok(());
     };
-    let number = checked(numbers.number, "number", limit.kind.max_number())?;
-    let burst = checked(burst, "burst", MAX_NUMBER)?;
-    let cost = checked(numbers.cost.or(options.cost), "cost", MAX_NUMBER)?;
-    Ok(Some([number, if number == 0 { 0 } else { burst }, cost]))
+    let how = if number.is_negative() { "negative" } else { "too large" };
+    Err(Reason::Invalid(format!(
+        "the {what} computed for `{}` is {how}: keep it from 0 to {most}",
+        limit.id
+    ))
+    .into())
 }
 
 /// Returns the calendar of the limit with this index.
 #[inline(never)]
-fn calendar(call: &Call<'_>, index: usize) -> Result<Calendar, Error> {
+fn calendar(call: &Call<'_>, index: usize) -> Result<Calendar, Box<Reason>> {
     let (earlier, limit) = (&call.definition.limits[..index], &call.definition.limits[index]);
-    let options =
-        &call.calendars[earlier.iter().filter(|limit| limit.kind == Kind::Calendar).count()];
-    Calendar::new(limit.window, &options.zone, options.anchor).map_err(|problem| {
-        Error::new(call.definition, Reason::Invalid(format!("`{}` {problem}", limit.id)))
-    })
-}
-
-#[cold]
-fn out_of_range(
-    definition: &Arc<Definition>,
-    limit: &LimitDefinition,
-    number: Number,
-    what: &str,
-    most: u64,
-) -> Error {
-    let how = if number == Number::NEGATIVE { "negative" } else { "too large" };
-    let problem =
-        format!("the {what} computed for `{}` is {how}: keep it from 0 to {most}", limit.id);
-    Error::new(definition, Reason::Invalid(problem))
+    let options = &call.calendars[earlier.iter().filter(|limit| limit.kind.has_periods()).count()];
+    let calendar = Zone::find(&options.zone)
+        .and_then(|zone| Calendar::new(limit.window, zone, options.anchor));
+    calendar.map_err(|problem| Reason::Invalid(format!("`{}` {problem}", limit.id)).into())
 }
 
 /// Returns an id that no other running call has, in any process.
-pub(super) fn new_call_id() -> Member {
+fn new_call_id() -> Member {
     static PROCESS: LazyLock<u64> = LazyLock::new(crate::random::random);
     static NEXT: AtomicU64 = AtomicU64::new(0);
     (u128::from(*PROCESS) << 64 | u128::from(NEXT.fetch_add(1, Relaxed))).to_be_bytes()

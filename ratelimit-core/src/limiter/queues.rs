@@ -10,7 +10,8 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use crate::store::{Item, Key};
+use crate::algorithm::{Balance, Charge};
+use crate::store::{self, Key};
 use crate::time::{Micros, SECOND};
 
 /// A waiter that is still here this long after its deadline is not being polled, and holds up nobody.
@@ -18,6 +19,27 @@ const ABANDONED_AFTER: Micros = SECOND;
 
 /// Older calls have lower tickets.
 pub(super) type Ticket = u64;
+
+/// What a waiter asks of one counter, and what the store last said of that.
+pub(super) struct Standing {
+    pub(super) limit: usize,
+    key: Key,
+    pub(super) charge: Charge,
+    pub(super) balance: Balance,
+}
+
+impl Standing {
+    /// An item that has no balance fits.
+    pub(super) fn all(items: &[store::Item], balances: &[Balance]) -> SmallVec<[Self; 3]> {
+        let standing = |(at, &store::Item { limit, key, charge }): (usize, _)| Self {
+            limit,
+            key,
+            charge,
+            balance: balances.get(at).copied().unwrap_or_default(),
+        };
+        items.iter().enumerate().map(standing).collect()
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Queues {
@@ -66,7 +88,12 @@ impl Queues {
     }
 
     /// If an older waiter must go first on the item's counter, returns when the oldest should be ready.
-    pub(super) fn blocked_until(&self, ticket: Ticket, item: &Item, now: Micros) -> Option<Micros> {
+    pub(super) fn blocked_until(
+        &self,
+        ticket: Ticket,
+        item: &Standing,
+        now: Micros,
+    ) -> Option<Micros> {
         let queue = self.queues.get(&item.key)?;
         let ahead = queue.costs.range(..ticket).map(|(ticket, cost)| (&self.seats[ticket], cost));
         let mut ahead = ahead.filter(|(seat, _)| now < seat.deadline + ABANDONED_AFTER).peekable();
@@ -83,7 +110,7 @@ impl Queues {
         &mut self,
         ticket: Ticket,
         mut seat: Seat,
-        items: impl Iterator<Item = &'a Item>,
+        items: impl Iterator<Item = &'a Standing>,
     ) {
         for item in items {
             self.queues.entry(item.key).or_default().costs.insert(ticket, weight(item));
@@ -116,9 +143,9 @@ impl Queues {
     }
 
     /// Notes what the store has just said of the item's counter.
-    pub(super) fn note_room(&mut self, item: &Item) {
+    pub(super) fn note_room(&mut self, item: &Standing) {
         if let Some(queue) = self.queues.get_mut(&item.key) {
-            queue.room = match (item.fits(), item.is_ban()) {
+            queue.room = match (item.balance.fits(), item.charge.kind.has_steps()) {
                 (false, _) => 0,
                 (true, true) => u64::MAX,
                 (true, false) => item.charge.capacity.saturating_sub(item.balance.used),
@@ -154,6 +181,6 @@ impl Queues {
 }
 
 /// A call that costs nothing still waits its turn.
-fn weight(item: &Item) -> u64 {
+fn weight(item: &Standing) -> u64 {
     item.charge.cost.max(1)
 }

@@ -7,9 +7,9 @@ use pin_project_lite::pin_project;
 use tokio::task::JoinHandle;
 
 use super::current::SCOPED;
-use super::decision_log::DecisionLog;
 use super::limiter::Limiter;
 use crate::RateContext;
+use crate::decision_log::DecisionLog;
 
 /// A context, with the limiter and the request's decision log if there are any in scope.
 #[derive(Clone, Debug, Default)]

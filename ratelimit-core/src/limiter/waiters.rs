@@ -9,7 +9,7 @@ use std::task::Poll;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::queues::{Queues, Seat, Ticket};
+use super::queues::{Queues, Seat, Standing, Ticket};
 use crate::clock::Clock;
 use crate::grammar::MAX_LIMITS;
 use crate::store::{Item, Key};
@@ -30,10 +30,6 @@ pub(super) struct Waiters {
 impl Waiters {
     pub(super) fn new(most: usize) -> Self {
         Self { most, next_ticket: 0.into(), has_any: false.into(), queues: Mutex::default() }
-    }
-
-    pub(super) fn ticket(&self) -> Ticket {
-        self.next_ticket.fetch_add(1, SeqCst)
     }
 
     /// Returns whether any of the items' counters has a queue.
@@ -67,10 +63,10 @@ pub(super) struct Waiter<'a> {
     ticket: Ticket,
     deadline: Micros,
     signal: Arc<Notify>,
-    /// For each item, whether it has ever denied the call. The call stays in those queues to the end,
+    /// For each limit, whether it has ever denied the call. The call stays in those queues to the end,
     /// or two counters that fill by turns could starve it.
     was_denied: [bool; MAX_LIMITS],
-    /// For each item, whether the call is in its queue.
+    /// For each limit, whether the call is in its queue.
     is_queued: [bool; MAX_LIMITS],
     poll: Micros,
 }
@@ -83,12 +79,8 @@ enum Step {
 }
 
 impl<'a> Waiter<'a> {
-    pub(super) fn new(
-        waiters: &'a Waiters,
-        clock: &'a Clock,
-        ticket: Ticket,
-        deadline: Micros,
-    ) -> Self {
+    pub(super) fn new(waiters: &'a Waiters, clock: &'a Clock, longest: Micros) -> Self {
+        let (ticket, deadline) = (waiters.next_ticket.fetch_add(1, SeqCst), clock.now() + longest);
         let (signal, was_denied, is_queued) = Default::default();
         Self { waiters, clock, ticket, deadline, signal, was_denied, is_queued, poll: 0 }
     }
@@ -96,11 +88,11 @@ impl<'a> Waiter<'a> {
     /// Sleeps until the call should ask again, given the store's latest answer in `items`.
     ///
     /// It returns false if the call must give up. The items that it waited for then do not fit.
-    pub(super) async fn turn(&mut self, items: &mut [Item]) -> bool {
+    pub(super) async fn turn(&mut self, items: &mut [Standing]) -> bool {
         let answered_at = self.clock.now();
-        let timed = items.iter().filter(|item| !item.is_slot());
+        let timed = items.iter().filter(|item| !item.charge.kind.has_slots());
         let ready_at = answered_at + timed.map(|item| item.balance.wait).max().unwrap_or(0);
-        let is_denied = !items.iter().all(Item::fits);
+        let is_denied = !items.iter().all(|item| item.balance.fits());
         if is_denied && ready_at.max(answered_at + 1) > self.deadline {
             return false;
         }
@@ -110,8 +102,8 @@ impl<'a> Waiter<'a> {
             ask_at = self.deadline.min(answered_at + self.poll);
             self.poll = (2 * self.poll).clamp(FIRST_POLL, SLOWEST_POLL);
         }
-        for (at, item) in items.iter().enumerate().filter(|(_, item)| !item.fits()) {
-            self.was_denied[at] = true;
+        for item in items.iter().filter(|item| !item.balance.fits()) {
+            self.was_denied[item.limit] = true;
             self.waiters.change(|queues| queues.note_room(item));
         }
         loop {
@@ -127,15 +119,17 @@ impl<'a> Waiter<'a> {
     }
 
     /// Tells the waiters behind it how much room the call has left them.
-    pub(super) fn admitted(&self, items: &[Item]) {
-        self.waiters.change(|queues| items.iter().for_each(|item| queues.note_room(item)));
+    pub(super) fn admitted(&self, items: &[Standing]) {
+        if self.waiters.has_any.load(SeqCst) {
+            self.waiters.change(|queues| items.iter().for_each(|item| queues.note_room(item)));
+        }
     }
 
     /// Takes its place in the queues that have denied it, and in those where it is behind another.
     fn step(
         &mut self,
         queues: &mut Queues,
-        items: &[Item],
+        items: &[Standing],
         ready_at: Micros,
         ask_at: Micros,
     ) -> Step {
@@ -151,25 +145,25 @@ impl<'a> Waiter<'a> {
             Some(time) if time.max(now + 1) > self.deadline => Step::GiveUp,
             Some(_) => Step::SleepUntil(self.deadline),
         };
-        for (at, item) in items.iter().enumerate() {
-            let keeps_place = matches!(step, Step::Ask) && self.is_queued[at];
-            self.is_queued[at] =
-                self.was_denied[at] || keeps_place || blocked_until(item).is_some();
+        for item in items {
+            let keeps_place = matches!(step, Step::Ask) && self.is_queued[item.limit];
+            self.is_queued[item.limit] =
+                self.was_denied[item.limit] || keeps_place || blocked_until(item).is_some();
         }
         if !matches!(step, Step::GiveUp) {
             let seat = Seat::new(ready_at, self.deadline, Arc::clone(&self.signal));
-            let places = items.iter().zip(self.is_queued).filter(|(_, is_queued)| *is_queued);
-            queues.sit(self.ticket, seat, places.map(|(item, _)| item));
+            let places = items.iter().filter(|item| self.is_queued[item.limit]);
+            queues.sit(self.ticket, seat, places);
         }
         step
     }
 
     /// Brings the balances up to now, with a wait on each counter that the call is queued on.
-    fn explain(&self, queues: &Queues, items: &mut [Item], answered_at: Micros) {
+    fn explain(&self, queues: &Queues, items: &mut [Standing], answered_at: Micros) {
         let now = self.clock.now();
-        for (item, _) in items.iter_mut().zip(self.is_queued).filter(|(_, is_queued)| *is_queued) {
+        for item in items.iter_mut().filter(|item| self.is_queued[item.limit]) {
             let blocked_until = queues.blocked_until(self.ticket, item, now).unwrap_or(now);
-            let age = if item.is_slot() { 0 } else { now - answered_at };
+            let age = if item.charge.kind.has_slots() { 0 } else { now - answered_at };
             let balance = &mut item.balance;
             balance.wait =
                 balance.wait.saturating_sub(age).max(blocked_until.saturating_sub(now)).max(1);
@@ -190,6 +184,8 @@ impl<'a> Waiter<'a> {
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.waiters.change(|queues| queues.leave(self.ticket));
+        if self.waiters.has_any.load(SeqCst) {
+            self.waiters.change(|queues| queues.leave(self.ticket));
+        }
     }
 }

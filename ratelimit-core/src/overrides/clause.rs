@@ -120,7 +120,7 @@ impl Setting {
         match self {
             Self::Exempt | Self::Mode(_) | Self::Number(_, Number::UNLIMITED) => true,
             Self::Number(_, number) => {
-                kind != Kind::Ban && number.up_to(kind.max_number()).is_some()
+                !kind.has_steps() && number.up_to(kind.max_number()).is_some()
             }
             Self::Burst(_, burst) => kind.has_burst() && burst.up_to(MAX_NUMBER).is_some(),
         }
@@ -130,7 +130,7 @@ impl Setting {
     pub(super) fn objection(&self, kind: Kind) -> String {
         let (subject, most) = (self.subject(), kind.max_number());
         match self {
-            Self::Number(id, _) if kind == Kind::Ban => {
+            Self::Number(id, _) if kind.has_steps() => {
                 format!("`{id}` is a ban, which has no number: make it unlimited to turn it off")
             }
             Self::Burst(id, _) if !kind.has_burst() => {

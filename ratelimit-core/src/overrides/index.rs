@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Overrides;
 use super::clause::{Clause, Origin};
 use super::target::{Policies, Target, Wanted};
-use crate::RateContext;
+use crate::context;
 use crate::grammar::Kind;
 use crate::policy::{Call, Definition};
 use crate::time::Micros;
@@ -95,7 +95,7 @@ impl Index {
     pub(super) fn find(
         &self,
         call: &Call<'_>,
-        context: &RateContext,
+        context: context::Layers<'_>,
         mut found: impl FnMut(usize),
     ) {
         let named = self.named.get(&*call.definition.name).map_or(&[][..], |named| {

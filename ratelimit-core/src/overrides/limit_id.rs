@@ -1,10 +1,10 @@
 //! Reads a limit's id as a person would type it.
 
 use crate::context::Field;
+use crate::description::LimitDescription;
 use crate::env::keyword;
 use crate::grammar::{Counts, Kind, check_field, check_limit_name};
 use crate::policy::LimitDefinition;
-use crate::time::MILLISECOND;
 
 /// A limit's id, spelled as the limit itself spells it.
 #[derive(Debug)]
@@ -42,12 +42,12 @@ pub(crate) fn definition(text: &str) -> Result<LimitDefinition, String> {
     let kinds: Vec<_> = Kind::ALL.iter().map(|kind| (kind.name(), *kind)).collect();
     let kind = keyword(algorithm, &kinds)?;
     let member = match (kind.counts(), member) {
-        (Counts::Values, Some(member)) => field(member)?,
+        (Counts::Values, Some(member)) => Some(field(member)?.into()),
         (Counts::Values, None) => {
             return Err("name the field that it counts, as in \"user:distinct(project):1h\"".into());
         }
         (_, Some(_)) => return Err("only `distinct` takes a field in brackets".into()),
-        (_, None) => "",
+        (_, None) => None,
     };
     let window = match (kind.counts(), window) {
         (Counts::RunningCalls | Counts::Nothing, None) => 0,
@@ -56,18 +56,22 @@ pub(crate) fn definition(text: &str) -> Result<LimitDefinition, String> {
         (Counts::CostInPeriod, None) => {
             return Err("add the unit, as in \"org:calendar:month\"".into());
         }
-        (Counts::CostInPeriod, Some(unit)) => {
-            kind.parse_window(&unit.to_ascii_lowercase())? * MILLISECOND
-        }
+        (Counts::CostInPeriod, Some(unit)) => kind.parse_window(&unit.to_ascii_lowercase())?,
         (_, None) => return Err("add the window, as in \"project:sliding:5m\"".into()),
-        (_, Some(window)) => kind.parse_window(window)? * MILLISECOND,
+        (_, Some(window)) => kind.parse_window(window)?,
     };
     let fields = if fields.eq_ignore_ascii_case("global") {
         Vec::new()
     } else {
-        fields.split(['+', ',']).map(field).collect::<Result<_, _>>()?
+        fields
+            .split(['+', ','])
+            .map(|text| field(text).map(Into::into))
+            .collect::<Result<_, _>>()?
     };
-    Ok(LimitDefinition::new(&fields, kind, window, member))
+    Ok(LimitDefinition::new(LimitDescription {
+        member,
+        ..LimitDescription::new(fields, kind, window)
+    }))
 }
 
 /// Checks a field's name, and catches a built-in one that is spelled like the attribute's option.

@@ -12,10 +12,11 @@ use super::file::Watch;
 use super::index::Index;
 use super::precedence::{Layers, Overridden};
 use crate::clock::Clock;
+use crate::context;
 use crate::housekeeping::{self, Chore};
 use crate::policy::Call;
 use crate::time::{Micros, SECOND};
-use crate::{ConfigError, Health, RateContext, telemetry};
+use crate::{ConfigError, Health, telemetry};
 
 /// How long new overrides have to match a call before the log says that they have not.
 const GRACE: Micros = 60 * SECOND;
@@ -110,7 +111,11 @@ impl Live {
 
     /// `None` if the call is to be decided as its policy says.
     #[inline]
-    pub(crate) fn apply(&self, call: &Call<'_>, context: &RateContext) -> Option<Overridden> {
+    pub(crate) fn apply(
+        &self,
+        call: &Call<'_>,
+        context: context::Layers<'_>,
+    ) -> Option<Overridden> {
         if self.is_active.load(Relaxed) { self.look_up(call, context) } else { None }
     }
 
@@ -127,7 +132,7 @@ impl Live {
     }
 
     #[inline(never)]
-    fn look_up(&self, call: &Call<'_>, context: &RateContext) -> Option<Overridden> {
+    fn look_up(&self, call: &Call<'_>, context: context::Layers<'_>) -> Option<Overridden> {
         self.layers.load().decide(call, context, &self.clock, |winners| winners.apply(call))
     }
 

@@ -8,8 +8,8 @@ use super::OverrideMode;
 use super::clause::{Clause, Setting};
 use super::index::Index;
 use super::target::{FOREVER, Target};
-use crate::RateContext;
 use crate::clock::Clock;
+use crate::context;
 use crate::grammar::MAX_LIMITS;
 use crate::policy::{Call, Number, Numbers};
 use crate::status::Block;
@@ -79,7 +79,7 @@ impl Layers {
     pub(super) fn decide<T>(
         &self,
         call: &Call<'_>,
-        context: &RateContext,
+        context: context::Layers<'_>,
         clock: &Clock,
         read: impl FnOnce(&Winners<'_>) -> T,
     ) -> Option<T> {
@@ -178,7 +178,7 @@ impl<'a> Winners<'a> {
         // With every limit unlimited, a call reads no field and touches no counter.
         let numbers = [Numbers::new(Number::UNLIMITED); MAX_LIMITS];
         let mut overridden = Overridden { numbers, shadow: call.options.shadow, block: None };
-        let mut changes = [(Number::OMITTED, Number::OMITTED); MAX_LIMITS];
+        let mut changes = [(None, None); MAX_LIMITS];
         for Candidate { clause, question, .. } in self.deciding() {
             match (&clause.setting, *question) {
                 (Setting::Mode(OverrideMode::Block), _) => {
@@ -188,22 +188,19 @@ impl<'a> Winners<'a> {
                 }
                 (Setting::Exempt | Setting::Mode(OverrideMode::Off), _) => return overridden,
                 (Setting::Mode(mode), _) => overridden.shadow = *mode == OverrideMode::Shadow,
-                (Setting::Number(_, number), Question::Number(at)) => changes[at].0 = *number,
-                (Setting::Burst(_, burst), Question::Burst(at)) => changes[at].1 = *burst,
+                (Setting::Number(_, number), Question::Number(at)) => changes[at].0 = Some(*number),
+                (Setting::Burst(_, burst), Question::Burst(at)) => changes[at].1 = Some(*burst),
                 (Setting::Number(..) | Setting::Burst(..), _) => {}
             }
         }
-        for ((numbers, own), change) in overridden.numbers.iter_mut().zip(call.numbers).zip(changes)
-        {
-            *numbers = changed(*own, change);
+        for (at, (limit, own)) in call.definition.limits.iter().zip(call.numbers).enumerate() {
+            let (number, burst) = changes[at];
+            // A bucket is unlimited if either of its numbers is, so a new number must bring the burst along.
+            let keeps_burst = limit.description.burst.is_some() && own.burst != Number::UNLIMITED;
+            let burst = burst.or(number.filter(|_| !keeps_burst)).unwrap_or(own.burst);
+            overridden.numbers[at] =
+                Numbers { number: number.unwrap_or(own.number), burst, ..*own };
         }
         overridden
     }
-}
-
-fn changed(own: Numbers, (number, burst): (Number, Number)) -> Numbers {
-    // A bucket is unlimited if either of its numbers is, so a new number must bring the burst along.
-    let is_lifted = own.burst == Number::UNLIMITED && number != Number::OMITTED;
-    let own_burst = if is_lifted { Number::OMITTED } else { own.burst };
-    Numbers { number: number.or(own.number), burst: burst.or(own_burst), ..own }
 }

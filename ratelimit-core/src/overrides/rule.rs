@@ -43,7 +43,7 @@ impl<'a> Rule<'a> {
     /// Whether it is for this caller, whatever the policy and the time.
     #[must_use]
     pub fn matches(self, context: &RateContext) -> bool {
-        self.0.target.is_met(context)
+        self.0.target.is_met(context.into())
     }
 }
 
@@ -56,7 +56,7 @@ impl fmt::Display for Rule<'_> {
 impl Live {
     /// Returns a line for each clause in force that decides something for this call.
     pub(crate) fn describe(&self, call: &Call<'_>, context: &RateContext) -> Vec<String> {
-        let lines = self.layers.load().decide(call, context, &self.clock, |winners| {
+        let lines = self.layers.load().decide(call, context.into(), &self.clock, |winners| {
             winners.deciding().map(|winner| line(winner.index, winner.clause)).collect()
         });
         let mut lines: Vec<String> = lines.unwrap_or_default();

@@ -86,7 +86,7 @@ impl Target {
         })
     }
 
-    pub(super) fn is_met(&self, context: &RateContext) -> bool {
+    pub(super) fn is_met(&self, context: crate::context::Layers<'_>) -> bool {
         self.conditions.iter().all(|condition| condition.read(context) == Some(condition.wanted))
     }
 
@@ -116,7 +116,7 @@ impl Condition {
         let text = context
             .get(field.name())
             .ok_or_else(|| format!("`{}` is `None`: give it a value", field.name()))?;
-        let value = *context.packed(&field);
+        let value = *crate::context::Layers::from(&context).packed(&field);
         let text = match value.content() {
             Content::Address(address) => return Ok(Self::network(address.into())),
             _ if field.builtin() == Some(Builtin::Ip) => {
@@ -147,7 +147,7 @@ impl Condition {
 
     /// Returns the call's value of this field, or its network of the same length as this one's.
     #[inline]
-    pub(super) fn read(&self, context: &RateContext) -> Option<Wanted> {
+    pub(super) fn read(&self, context: crate::context::Layers<'_>) -> Option<Wanted> {
         let value = context.packed(&self.field);
         let Wanted::Network(like) = self.wanted else { return Some(Wanted::Value(*value)) };
         // A proxy's address is another kind of content, and so is in no network.

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use super::definition::{Definition, LimitDefinition};
+use smallvec::SmallVec;
+
+use super::compiled::compile;
 use super::limit::Limit;
 use super::number::Integer;
 use super::options::{CallOptions, Count, OnStoreFailure};
 use super::policy::Policy;
 use crate::ConfigError;
-use crate::context::Field;
-use crate::grammar::{MAX_LIMITS, MAX_MILLIS, MAX_NUMBER, check_name};
+use crate::description::Description;
+use crate::grammar::{MAX_MILLIS, MAX_NUMBER};
 use crate::time::{MILLISECOND, micros};
 
 /// Builds a [`Policy`] at run time. Its methods match the options of [`policy!`](crate::policy).
@@ -30,24 +32,25 @@ use crate::time::{MILLISECOND, micros};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct PolicyBuilder {
-    name: String,
-    limits: Vec<(Vec<String>, Limit)>,
-    partition: Option<String>,
+    /// Its limits are filled in last, from `limits`.
+    description: Description,
+    limits: Vec<Limit>,
     options: CallOptions,
 }
 
 impl Policy {
     /// Starts a policy with this name, which may hold letters, digits and `_.:-`.
     pub fn builder(name: impl Into<String>) -> PolicyBuilder {
-        let options = CallOptions::new();
-        PolicyBuilder { name: name.into(), limits: Vec::new(), partition: None, options }
+        let description = Description { name: Some(name.into()), ..Description::default() };
+        PolicyBuilder { description, limits: Vec::new(), options: CallOptions::new() }
     }
 }
 
 impl PolicyBuilder {
     /// Adds a limit with one budget for each combination of the values of `fields`.
-    pub fn per(mut self, fields: impl IntoIterator<Item: Into<String>>, limit: Limit) -> Self {
-        self.limits.push((fields.into_iter().map(Into::into).collect(), limit));
+    pub fn per(mut self, fields: impl IntoIterator<Item: Into<String>>, mut limit: Limit) -> Self {
+        limit.description = limit.description.per(fields.into_iter().map(Into::into).collect());
+        self.limits.push(limit);
         self
     }
 
@@ -86,8 +89,9 @@ impl PolicyBuilder {
     /// Lets a process charge a slice of a busy counter ahead, and spend it without asking Redis.
     ///
     /// The limits stay exact. They must all be sliding, fixed or calendars.
-    pub fn prefetch(self) -> Self {
-        Self { options: self.options.prefetch(), ..self }
+    pub fn prefetch(mut self) -> Self {
+        self.description.prefetch = true;
+        self
     }
 
     /// Overrides the limiter's setting for this policy.
@@ -96,8 +100,9 @@ impl PolicyBuilder {
     }
 
     /// Spreads the policy over a Redis Cluster by `field`, which every limit must name.
-    pub fn partition_by(self, field: impl Into<String>) -> Self {
-        Self { partition: Some(field.into()), ..self }
+    pub fn partition_by(mut self, field: impl Into<String>) -> Self {
+        self.description.partition = Some(field.into());
+        self
     }
 
     /// Checks the settings and makes the policy.
@@ -107,52 +112,28 @@ impl PolicyBuilder {
     /// If a name, window, number, zone or step is invalid, there are no limits or more than 16, two limits
     /// have one id, or a limit does not name the field of `partition_by` or cannot be prefetched.
     pub fn build(self) -> Result<Policy, ConfigError> {
-        let definitions = self
-            .definitions()
-            .map_err(|problem| ConfigError::new(&format!("policy {:?}", self.name), problem))?;
-        let numbers: Vec<_> = self.limits.iter().map(|(_, limit)| limit.numbers).collect();
-        let definition = Definition::new(
-            &self.name,
-            true,
-            definitions.into(),
-            self.partition.as_deref().map(Field::new),
-        );
-        let calendars = self.limits.into_iter().filter_map(|(_, limit)| limit.calendar).collect();
-        Ok(Policy::from_builder(definition, &numbers, calendars, self.options))
+        let values = self.check_values();
+        let Self { mut description, limits, options } = self;
+        let (mut numbers, mut calendars) = (SmallVec::<[_; 4]>::new(), Vec::new());
+        for limit in limits {
+            description.limits.push(limit.description);
+            numbers.push(limit.numbers);
+            calendars.extend(limit.calendar);
+        }
+        let definition = values.and_then(|()| compile(&description).map_err(|flaw| flaw.problem));
+        let definition = definition.map_err(|problem| {
+            ConfigError::new(&format!("policy {:?}", description.name.unwrap_or_default()), problem)
+        })?;
+        Ok(Policy::from_builder(definition, &numbers, calendars, options))
     }
 
-    fn definitions(&self) -> Result<Vec<LimitDefinition>, String> {
-        check_name(&self.name)?;
-        if !(1..=MAX_LIMITS).contains(&self.limits.len()) {
-            return Err(format!("it has {} limits: give it 1 to {MAX_LIMITS}", self.limits.len()));
-        }
+    fn check_values(&self) -> Result<(), String> {
         if self.options.cost.up_to(MAX_NUMBER).is_none() {
             return Err(format!("its cost is out of range: use 0 to {MAX_NUMBER}"));
         }
         if self.options.wait > MAX_MILLIS * MILLISECOND {
             return Err("its wait is out of range: use at most 366d".into());
         }
-        let mut definitions: Vec<LimitDefinition> = Vec::new();
-        for (fields, limit) in &self.limits {
-            let definition = limit.definition(fields)?;
-            if definitions.iter().any(|earlier| earlier.id == definition.id) {
-                return Err(format!("two limits have the id `{}`: remove one", definition.id));
-            }
-            if let Some(partition) = self.partition.as_ref().filter(|field| !fields.contains(field))
-            {
-                return Err(format!(
-                    "it is partitioned by {partition:?}, so `{}` must name that field",
-                    definition.id
-                ));
-            }
-            if self.options.prefetch && !definition.kind.can_prefetch() {
-                return Err(format!(
-                    "`{}` cannot be prefetched: remove `prefetch`, or move that limit to another policy",
-                    definition.id
-                ));
-            }
-            definitions.push(definition);
-        }
-        Ok(definitions)
+        self.limits.iter().try_for_each(Limit::check_values)
     }
 }

@@ -7,7 +7,7 @@ use std::fmt;
 
 use parking_lot::Mutex;
 
-use super::name::{Name, type_path};
+use super::name::{Site, type_path};
 
 /// The functions that have been called, by their default name.
 static FUNCTIONS: Mutex<BTreeMap<String, Vec<Function>>> = Mutex::new(BTreeMap::new());
@@ -22,13 +22,13 @@ struct Function {
 }
 
 /// Notes that a function goes by the name `resolved`, and logs an error if another one does.
-pub(super) fn report(resolved: &str, name: &Name, owner: &'static str) {
-    let (self_type, place) = match *name {
-        Name::Given(_) => return,
-        Name::Method(_, _, place) => (Some(type_path(owner)), place),
-        Name::Function(_, _, place) => (None, place),
+pub(super) fn report(resolved: &str, site: &Site, owner: &'static str) {
+    let (self_type, place) = match *site {
+        Site::Elsewhere => return,
+        Site::Method(_, _, place) => (Some(type_path(owner)), place),
+        Site::Function(_, _, place) => (None, place),
     };
-    let function = Function { address: std::ptr::from_ref(name).addr(), self_type, place };
+    let function = Function { address: std::ptr::from_ref(site).addr(), self_type, place };
     let first = {
         let mut functions = FUNCTIONS.lock();
         let known = functions.entry(resolved.into()).or_default();

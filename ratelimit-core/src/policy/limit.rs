@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::calendar_options::CalendarOptions;
-use super::definition::LimitDefinition;
 use super::number::{Allowance, Integer, Number, Numbers};
-use crate::calendar::Calendar;
-use crate::grammar::{Counts, Kind, MAX_MILLIS, MAX_STEPS, check_field, check_limit_name};
+use crate::calendar::{Calendar, Zone};
+use crate::description::{LimitDescription, Source};
+use crate::grammar::{Kind, MAX_MILLIS};
 use crate::time::{MILLISECOND, micros};
 
 /// An algorithm and its numbers, for [`PolicyBuilder`](crate::PolicyBuilder).
@@ -16,13 +16,11 @@ use crate::time::{MILLISECOND, micros};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Limit {
-    kind: Kind,
-    window: Duration,
-    member: String,
-    name: Option<String>,
-    steps: Vec<Duration>,
+    pub(super) description: LimitDescription,
     pub(super) numbers: Numbers,
     pub(super) calendar: Option<CalendarOptions<'static>>,
+    /// What is wrong with a duration that it was given.
+    problem: Option<String>,
 }
 
 /// The unit of a [`Limit::calendar`]. Needs the `calendar` feature.
@@ -63,7 +61,9 @@ impl Limit {
 
     /// At most `number` different values of `field` in any `window`, up to 1,000.
     pub fn distinct(field: impl Into<String>, number: impl Allowance, window: Duration) -> Self {
-        Self { member: field.into(), ..Self::new(Kind::Distinct, number, window) }
+        let mut limit = Self::new(Kind::Distinct, number, window);
+        limit.description.member = Some(field.into());
+        limit
     }
 
     /// At most `number` in each period of the calendar. Needs the `calendar` feature.
@@ -77,106 +77,79 @@ impl Limit {
     ///
     /// It has up to 16 steps. A global ban has none, and is started by [`Limiter::ban`](crate::Limiter::ban).
     pub fn ban(steps: impl IntoIterator<Item = Duration>) -> Self {
-        Self { steps: steps.into_iter().collect(), ..Self::new(Kind::Ban, 1, Duration::ZERO) }
+        let mut limit = Self::new(Kind::Ban, 1, Duration::ZERO);
+        limit.description.steps =
+            steps.into_iter().map(|step| limit.millis(step, "step")).collect();
+        limit
     }
 
     /// Names the limit, with letters, digits, `_` and `-`. The name is then its id.
-    pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.description.name = Some(name.into());
+        self
     }
 
     /// Sets a calendar's time zone by its IANA name, in place of UTC. Needs the `calendar` feature.
     #[cfg(feature = "calendar")]
-    pub fn zone(self, zone: impl Into<String>) -> Self {
+    pub fn zone(mut self, zone: impl Into<String>) -> Self {
+        self.description.zone = Some(Source::Constant);
         let anchor = self.calendar.and_then(|calendar| calendar.anchor);
         Self { calendar: Some(CalendarOptions { zone: zone.into().into(), anchor }), ..self }
     }
 
     /// Makes a calendar's periods turn at this time's place in the unit. Needs the `calendar` feature.
     #[cfg(feature = "calendar")]
-    pub fn anchor(self, anchor: impl Into<std::time::SystemTime>) -> Self {
+    pub fn anchor(mut self, anchor: impl Into<std::time::SystemTime>) -> Self {
+        self.description.anchor = Some(Source::Constant);
         let calendar = self.calendar.unwrap_or(CalendarOptions::new("UTC"));
         Self { calendar: Some(calendar.anchor(anchor)), ..self }
     }
 
     /// Sets how much a bucket holds, which is otherwise its number.
-    pub fn burst(self, burst: impl Allowance) -> Self {
+    pub fn burst(mut self, burst: impl Allowance) -> Self {
+        self.description.burst = Some(Source::Constant);
         Self { numbers: self.numbers.burst(burst.to_number()), ..self }
     }
 
     /// Gives this limit a cost of its own, in place of the call's.
-    pub fn cost(self, cost: impl Integer) -> Self {
+    pub fn cost(mut self, cost: impl Integer) -> Self {
+        self.description.cost = Some(Source::Constant);
         Self { numbers: self.numbers.cost(cost.to_number()), ..self }
     }
 
     fn new(kind: Kind, number: impl Allowance, window: Duration) -> Self {
-        let (member, name, steps, calendar) = Default::default();
-        Self {
-            kind,
-            window,
-            member,
-            name,
-            steps,
-            numbers: Numbers::new(number.to_number()),
-            calendar,
-        }
-    }
-
-    /// Returns the definition of this limit counted by `fields`, or what is wrong with it.
-    pub(super) fn definition(&self, fields: &[String]) -> Result<LimitDefinition, String> {
-        let Self { kind, window, ref member, ref name, ref steps, numbers, ref calendar } = *self;
-        name.iter().try_for_each(|name| check_limit_name(name))?;
-        fields
-            .iter()
-            .chain((kind.counts() == Counts::Values).then_some(member))
-            .try_for_each(|f| check_field(f))?;
-        if fields.contains(member) {
-            return Err(format!(
-                "each budget of a limit by `{member}` sees only one `{member}`: count another field"
-            ));
-        }
+        let description = LimitDescription::new(Vec::new(), kind, 0);
+        let numbers = Numbers::new(number.to_number());
+        let mut limit = Self { description, numbers, calendar: None, problem: None };
         if kind.has_window() {
-            check_duration(window, "window")?;
+            limit.description.window = limit.millis(window, "window");
         }
-        steps.iter().try_for_each(|step| check_duration(*step, "step"))?;
-        let definition = LimitDefinition::new(fields, kind, micros(window), member)
-            .named(name.as_deref().unwrap_or_default())
-            .with_steps(steps.iter().copied().map(micros));
-        let calendar = calendar
-            .as_ref()
-            .map(|calendar| Calendar::new(definition.window, &calendar.zone, calendar.anchor));
-        let most = kind.max_number();
-        let in_range = |n: Number| {
-            [Number::OMITTED, Number::UNLIMITED].contains(&n) || n.up_to(most).is_some()
-        };
-        let problem = if numbers.burst != Number::OMITTED && !kind.has_burst() {
-            "has a burst, which only a bucket can have".into()
-        } else if numbers.cost != Number::OMITTED && kind.has_members() {
-            "counts each call once: remove its cost".into()
-        } else if numbers.cost != Number::OMITTED && !kind.has_cost() {
-            "counts nothing: remove its cost".into()
-        } else if calendar.is_some() && kind != Kind::Calendar {
-            "has a zone or an anchor, which only a calendar can have".into()
-        } else if let Some(Err(problem)) = calendar {
-            problem
-        } else if fields.is_empty() && !steps.is_empty() {
-            "would let one caller ban everyone: give it no steps, and start it by hand".into()
-        } else if kind == Kind::Ban && !fields.is_empty() && !(1..=MAX_STEPS).contains(&steps.len())
-        {
-            format!("has {} steps: give it 1 to {MAX_STEPS}", steps.len())
-        } else if ![numbers.number, numbers.burst, numbers.cost].into_iter().all(in_range) {
-            format!("has a number out of range: use 0 to {most}")
-        } else {
-            return Ok(definition);
-        };
-        Err(format!("`{}` {problem}", definition.id))
+        limit
     }
-}
 
-fn check_duration(duration: Duration, what: &str) -> Result<(), String> {
-    let millis = micros(duration) / MILLISECOND;
-    if Duration::from_millis(millis) == duration && (1..=MAX_MILLIS).contains(&millis) {
-        return Ok(());
+    fn millis(&mut self, duration: Duration, what: &str) -> u64 {
+        let millis = micros(duration) / MILLISECOND;
+        if Duration::from_millis(millis) != duration || !(1..=MAX_MILLIS).contains(&millis) {
+            let remedy = "use whole milliseconds from 1ms to 366d";
+            self.problem = Some(format!("{duration:?} is not a valid {what}: {remedy}"));
+        }
+        millis
     }
-    Err(format!("{duration:?} is not a valid {what}: use whole milliseconds from 1ms to 366d"))
+
+    /// Checks what its description leaves out: the durations as given, the numbers and the zone.
+    pub(super) fn check_values(&self) -> Result<(), String> {
+        self.problem.clone().map_or(Ok(()), Err)?;
+        let description = &self.description;
+        let fail = |problem| format!("`{}` {problem}", description.id());
+        if let Some(CalendarOptions { zone, anchor }) = &self.calendar {
+            let window = description.window * MILLISECOND;
+            Zone::find(zone).and_then(|zone| Calendar::new(window, zone, *anchor)).map_err(fail)?;
+        }
+        let most = description.kind.max_number();
+        let in_range = |n: Number| n == Number::UNLIMITED || n.up_to(most).is_some();
+        if !self.numbers.all().into_iter().all(in_range) {
+            return Err(fail(format!("has a number out of range: use 0 to {most}")));
+        }
+        Ok(())
+    }
 }

@@ -2,7 +2,9 @@
 
 mod builder;
 mod calendar_options;
+mod call;
 mod collision;
+mod compiled;
 mod definition;
 mod limit;
 mod name;
@@ -13,12 +15,14 @@ mod policy;
 
 pub use self::builder::PolicyBuilder;
 pub use self::calendar_options::CalendarOptions;
-pub use self::definition::{Call, StaticDefinition, StaticLimit};
+pub use self::call::Call;
+pub(crate) use self::call::OwnedCall;
+pub use self::compiled::StaticDefinition;
 pub(crate) use self::definition::{Definition, LimitDefinition};
 pub use self::limit::Limit;
 #[cfg(feature = "calendar")]
 pub use self::limit::Period;
-pub use self::name::Name;
+pub use self::name::Site;
 pub use self::number::{Allowance, Integer, Number, Numbers};
 pub use self::options::{CallOptions, Count, OnStoreFailure};
 pub use self::policy::Policy;

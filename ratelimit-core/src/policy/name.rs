@@ -3,10 +3,12 @@
 //! The type comes from `type_name`, whose output differs between compilers. Only the type's last
 //! segment is taken from it, because a name that changed would reset its counters.
 
+/// Where a macro was used.
 #[doc(hidden)]
 #[derive(Debug)]
-pub enum Name {
-    Given(&'static str),
+pub enum Site {
+    /// Outside a function, where a policy always has a name.
+    Elsewhere,
     /// A module path, a method's name, and its file and line. The owner is the name of `Self`.
     Method(&'static str, &'static str, &'static str),
     /// The same for a function without `self`. The owner is the path of an item inside the function,
@@ -14,10 +16,10 @@ pub enum Name {
     Function(&'static str, &'static str, &'static str),
 }
 
-impl Name {
+impl Site {
     pub(super) fn resolve(&self, owner: &str) -> String {
         let (module, self_type, function) = match *self {
-            Self::Given(name) => return name.into(),
+            Self::Elsewhere => return String::new(),
             Self::Method(module, function, _) => (module, Some(owner), function),
             Self::Function(module, function, _) => {
                 (module, enclosing_type(owner, module), function)
@@ -72,7 +74,7 @@ fn split<'a>(text: &'a str, separator: &str) -> Vec<&'a str> {
 
 #[cfg(test)]
 mod tests {
-    use super::Name;
+    use super::Site;
 
     #[test]
     fn every_spelling_of_a_path_gives_the_same_name() {
@@ -85,14 +87,14 @@ mod tests {
             "app::m::<impl app::Open for app::other::Repo>::open::{{closure}}::__here",
         ] {
             assert_eq!(
-                Name::Function("app::m", "open", "").resolve(path),
+                Site::Function("app::m", "open", "").resolve(path),
                 "app::m::Repo::open",
                 "{path}"
             );
         }
         for type_name in ["app::Repo", "&mut app::Repo<a::B>", "dyn app::Repo + core::marker::Send"]
         {
-            assert_eq!(Name::Method("app::m", "open", "").resolve(type_name), "app::m::Repo::open");
+            assert_eq!(Site::Method("app::m", "open", "").resolve(type_name), "app::m::Repo::open");
         }
     }
 
@@ -102,7 +104,7 @@ mod tests {
             "app::M::open::{{closure}}::__here",
             "app::M::outer::{{closure}}::open::{{closure}}::__here",
         ] {
-            assert_eq!(Name::Function("app::M", "open", "").resolve(path), "app::M::open");
+            assert_eq!(Site::Function("app::M", "open", "").resolve(path), "app::M::open");
         }
     }
 }

@@ -4,61 +4,60 @@ use std::num::NonZero;
 
 use crate::grammar::MAX_NUMBER;
 
-/// A number from 0 to 10^12, or one of three marks.
+/// An integer as a caller gave it, or no limit at all. One that is out of range stays so.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Number(u64);
+pub struct Number(i64);
 
 impl Number {
-    pub const UNLIMITED: Self = Self(u64::MAX);
-    /// Not given, so a default applies.
-    pub(crate) const OMITTED: Self = Self(u64::MAX - 1);
-    pub(crate) const NEGATIVE: Self = Self(u64::MAX - 2);
-    pub(crate) const TOO_LARGE: Self = Self(u64::MAX - 3);
+    pub const UNLIMITED: Self = Self(i64::MAX);
 
     #[inline]
     #[must_use]
-    #[expect(
-        clippy::cast_possible_truncation,
-        clippy::cast_sign_loss,
-        reason = "checked just above"
-    )]
+    #[expect(clippy::cast_possible_truncation, reason = "it is clamped first")]
     pub const fn new(value: i128) -> Self {
-        if value < 0 {
-            Self::NEGATIVE
-        } else if value > MAX_NUMBER as i128 {
-            Self::TOO_LARGE
+        const TOO_LARGE: i128 = MAX_NUMBER as i128 + 1;
+        Self(if value < 0 {
+            -1
+        } else if value > TOO_LARGE {
+            TOO_LARGE as i64
         } else {
-            Self(value as u64)
-        }
+            value as i64
+        })
     }
 
-    /// The number, unless it is a mark or above `most`.
+    /// The number, if it is from 0 to `most`.
     #[inline]
     pub(crate) fn up_to(self, most: u64) -> Option<u64> {
-        (self.0 <= most).then_some(self.0)
+        Some(self.0.cast_unsigned()).filter(|number| *number <= most)
     }
 
-    #[inline]
-    pub(crate) fn or(self, default: Self) -> Self {
-        if self == Self::OMITTED { default } else { self }
+    pub(crate) fn is_negative(self) -> bool {
+        self.0 < 0
     }
 }
 
-/// The numbers of one limit.
+/// The numbers of one limit, for one call.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Numbers {
     pub(crate) number: Number,
+    /// This is the number, unless it is given.
     pub(crate) burst: Number,
+    /// This is read only if the limit has a cost of its own.
     pub(crate) cost: Number,
 }
 
 impl Numbers {
     #[inline]
+    pub(crate) fn all(&self) -> [Number; 3] {
+        [self.number, self.burst, self.cost]
+    }
+
+    #[inline]
     pub const fn new(number: Number) -> Self {
-        Self { number, burst: Number::OMITTED, cost: Number::OMITTED }
+        Self { number, burst: number, cost: Number(0) }
     }
 
     #[inline]
@@ -99,7 +98,7 @@ macro_rules! integers {
         impl sealed::ToNumber for $type {
             #[inline]
             fn to_number(self) -> Number {
-                i128::try_from(self).map_or(Number::TOO_LARGE, Number::new)
+                Number::new(i128::try_from(self).unwrap_or(i128::MAX))
             }
         }
 

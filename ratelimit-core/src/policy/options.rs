@@ -60,7 +60,6 @@ pub struct CallOptions {
     pub(crate) shadow: bool,
     /// Whether the limits are ours or a vendor's, and so no concern of the client's.
     pub(crate) internal: bool,
-    pub(crate) prefetch: bool,
     /// Whether the call is known to be settled afterwards, and so may be refunded.
     pub(crate) settled: bool,
     /// Whether the caller gets the permit, and may settle it or read its limits.
@@ -79,7 +78,6 @@ impl CallOptions {
             on_store_failure: None,
             shadow: false,
             internal: false,
-            prefetch: false,
             settled: false,
             direct: false,
         }
@@ -123,11 +121,6 @@ impl CallOptions {
     #[inline]
     pub const fn internal(self) -> Self {
         Self { internal: true, ..self }
-    }
-
-    #[inline]
-    pub const fn prefetch(self) -> Self {
-        Self { prefetch: true, ..self }
     }
 
     #[inline]

@@ -5,7 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::calendar_options::CalendarOptions;
-use super::definition::{Call, Definition, StaticDefinition};
+use super::call::Call;
+use super::compiled::StaticDefinition;
+use super::definition::Definition;
 use super::number::{Integer, Number, Numbers};
 use super::options::CallOptions;
 use crate::grammar::MAX_LIMITS;
@@ -67,12 +69,12 @@ impl Policy {
     }
 
     pub(super) fn from_builder(
-        definition: Definition,
+        definition: Arc<Definition>,
         numbers: &[Numbers],
         calendars: Vec<CalendarOptions<'static>>,
         options: CallOptions,
     ) -> Self {
-        let source = Source::Builder(Arc::new(definition));
+        let source = Source::Builder(definition);
         Self { source, numbers: padded(numbers), calendars: calendars.into(), options }
     }
 

@@ -11,10 +11,11 @@ use hashbrown::HashTable;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::adjustment::Adjustment;
-use super::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
+use super::error::StoreError;
+use super::interface::{Answer, BoxFuture, Store};
 use super::memory::MemoryStore;
-use super::plan::{Item, Key, Plan};
+use super::request::{Action, Check, Decision, Item, Key, Request};
+use super::settlement::{Confirmation, Settlement};
 use crate::Health;
 use crate::algorithm::{Balance, Charge};
 use crate::clock::Clock;
@@ -36,85 +37,78 @@ impl<S> RememberedDenials<S> {
     pub(crate) fn new(inner: S, local: Arc<MemoryStore>, clock: Clock) -> Self {
         Self { inner, local, denials: Arc::new(Denials::new(clock)) }
     }
-
-    /// Makes a change that outdates the denials from before it, and those that overtake it.
-    fn outdating(
-        &self,
-        plan: &mut Plan<'_>,
-        change: impl FnOnce(&mut Plan<'_>) -> Answer,
-    ) -> Answer {
-        let denials = Arc::clone(&self.denials);
-        denials.forget(&plan.items);
-        change(plan).then(plan, move |plan, outcome| {
-            denials.forget(&plan.items);
-            outcome
-        })
-    }
 }
 
-/// Returns whether any ban that is not known to be in force could be started by a denial.
-fn may_start_ban(plan: &Plan<'_>) -> bool {
-    plan.starts_bans && plan.items.iter().any(|item| item.fits() && plan.causes(item) != 0)
-}
-
-impl<S: Store> Store for RememberedDenials<S> {
-    fn check(&self, plan: &mut Plan<'_>) -> Answer {
-        let sent_at = self.denials.clock.now();
-        // Another process may refund a policy that settles at any moment.
-        let may_remember = !plan.options.settled;
+impl<S: Store> RememberedDenials<S> {
+    fn check(&self, request: &Request<'_>, check: Check) -> Answer {
+        let (items, sent_at) = (request.items, self.denials.clock.now());
+        let may_start_ban = |balances: &[Balance]| {
+            let is_startable =
+                |(item, balance): (_, &Balance)| balance.fits() && request.causes(item) != 0;
+            check.starts_bans && items.iter().zip(balances).any(is_startable)
+        };
         // A call that is known to be denied still goes on if another limit may hold it up for
         // longer, or has new numbers that the inner store must be told, or if it may start a ban.
-        if may_remember
-            && self.denials.recall(&mut plan.items, sent_at)
-            && !may_start_ban(plan)
-            && !self.local.doubts_any(&plan.items)
+        if !check.is_settled
+            && let Some(balances) = self.denials.recall(items, sent_at)
+            && !may_start_ban(&balances)
+            && !self.local.doubts_any(items, &balances)
         {
-            return Answer::Now(Ok(()));
+            return Answer::Now(Ok(Decision::of(0, balances)));
         }
         let denials = Arc::clone(&self.denials);
-        let mut versions = SmallVec::<[u64; 4]>::new();
-        for item in &mut plan.items {
-            item.balance = Balance::default();
-            denials.forget_if_changed(item, sent_at);
-            versions.push(denials.version(item).load(SeqCst));
-        }
-        self.inner.check(plan).then(plan, move |plan, outcome| {
-            if may_remember && outcome.is_ok() && plan.degraded.is_none() {
-                for (item, version) in plan.items.iter().zip(versions) {
-                    denials.remember(item, version, sent_at);
+        items.iter().for_each(|item| denials.forget_if_changed(item, sent_at));
+        let versions = items.iter().map(|item| denials.version(&item.key).load(SeqCst));
+        let versions: SmallVec<[_; 4]> = versions.collect();
+        self.inner.decide(request).then(request, move |request, outcome| {
+            if let Ok(Decision { is_admitted: false, degraded: None, balances, .. }) = &outcome
+                && !check.is_settled
+            {
+                for ((item, balance), version) in request.items.iter().zip(balances).zip(versions) {
+                    denials.remember(item, *balance, version, sent_at);
                 }
             }
             outcome
         })
     }
+}
 
-    fn peek(&self, plan: &mut Plan<'_>) -> Answer {
-        self.inner.peek(plan)
+impl<S: Store> Store for RememberedDenials<S> {
+    fn decide(&self, request: &Request<'_>) -> Answer {
+        match request.action {
+            Action::Check(check) => self.check(request, check),
+            Action::Peek => self.inner.decide(request),
+            // These outdate the denials from before them, and those that overtake them.
+            Action::Ban(_) | Action::Reset => {
+                let denials = Arc::clone(&self.denials);
+                let forget =
+                    move |items: &[Item]| items.iter().for_each(|item| denials.forget(&item.key));
+                forget(request.items);
+                self.inner.decide(request).then(request, move |request, outcome| {
+                    forget(request.items);
+                    outcome
+                })
+            }
+        }
     }
 
     /// A refund outdates the denials from before it. For a caller who awaits it, it also outdates
     /// those of any checks that overtook it.
-    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
-        let confirmation = self.inner.adjust(plan, adjustments);
-        let changed = adjustments.iter().map(|adjustment| plan.items[adjustment.at]);
-        let changed: Vec<_> = changed.filter(|item| !item.charge.kind.has_members()).collect();
-        let denials = Arc::clone(&self.denials);
-        denials.forget(&changed);
-        Confirmation::after(async move {
-            confirmation.await;
-            denials.forget(&changed);
+    fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
+        let (confirmation, denials) = (self.inner.settle(settlement), Arc::clone(&self.denials));
+        let items = settlement.changes.iter().map(|change| &change.item);
+        let keys: Vec<_> =
+            items.filter(|item| !item.charge.kind.has_members()).map(|item| item.key).collect();
+        let forget = move || keys.iter().for_each(|key| denials.forget(key));
+        forget();
+        Confirmation::later(async move {
+            let settled = confirmation.await;
+            forget();
+            settled
         })
     }
 
-    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer {
-        self.outdating(plan, |plan| self.inner.ban(plan, length))
-    }
-
-    fn reset(&self, plan: &mut Plan<'_>) -> Answer {
-        self.outdating(plan, |plan| self.inner.reset(plan))
-    }
-
-    fn flush(&self) -> BoxFuture<'_, Outcome> {
+    fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         self.inner.flush()
     }
 
@@ -164,41 +158,41 @@ impl Denials {
         }
     }
 
-    /// Fills in the items that are known not to fit, and returns whether there are any.
-    fn recall(&self, items: &mut [Item], now: Micros) -> bool {
+    /// Returns the items' balances if any is known not to fit. The others seem to.
+    fn recall(&self, items: &[Item], now: Micros) -> Option<SmallVec<[Balance; 4]>> {
         if now >= self.trusted_until.load(SeqCst) {
-            return false;
+            return None;
         }
-        let mut any = false;
-        for item in items {
+        let recall = |item: &Item| {
             let (hash, table) = self.locate(&item.key);
-            if let Some(denial) = table.lock().find(hash, |denial| denial.key == item.key)
-                && (denial.sent_at..denial.trusted_until()).contains(&now)
-                && denial.numbers == numbers(&item.charge)
-                && denial.version == self.version(item).load(SeqCst)
-            {
+            let table = table.lock();
+            let denial = table.find(hash, |denial| denial.key == item.key).filter(|denial| {
+                (denial.sent_at..denial.trusted_until()).contains(&now)
+                    && denial.numbers == numbers(&item.charge)
+                    && denial.version == self.version(&item.key).load(SeqCst)
+            });
+            denial.map_or(Balance::default(), |denial| {
                 // The age is counted from after the reply came, so that a retry is never early.
                 let age = now.saturating_sub(denial.received_at);
                 let Balance { used, wait, refill } = denial.balance;
-                item.balance =
-                    Balance { used, wait: wait - age, refill: refill.saturating_sub(age) };
-                any = true;
-            }
-        }
-        any
+                Balance { used, wait: wait - age, refill: refill.saturating_sub(age) }
+            })
+        };
+        let balances: SmallVec<_> = items.iter().map(recall).collect();
+        (!balances.iter().all(Balance::fits)).then_some(balances)
     }
 
     /// Notes an item if it did not fit, given its limit's version from before it was sent.
-    fn remember(&self, item: &Item, version: u64, sent_at: Micros) {
+    fn remember(&self, item: &Item, balance: Balance, version: u64, sent_at: Micros) {
         // A slot can come free at any moment, and whether a value is new depends on the value.
-        if item.fits() || item.charge.kind.has_members() {
+        if balance.fits() || item.charge.kind.has_members() {
             return;
         }
         let denial = Denial {
             key: item.key,
             numbers: numbers(&item.charge),
             version,
-            balance: item.balance,
+            balance,
             sent_at,
             received_at: self.clock.now().max(sent_at),
         };
@@ -213,11 +207,9 @@ impl Denials {
             .insert(denial);
     }
 
-    /// Forgets what is known of the items' limits, and what the replies now in flight will say.
-    fn forget(&self, items: &[Item]) {
-        for item in items {
-            self.version(item).fetch_add(1, SeqCst);
-        }
+    /// Forgets what is known of a counter's limit, and what the replies now in flight will say.
+    fn forget(&self, key: &Key) {
+        self.version(key).fetch_add(1, SeqCst);
     }
 
     /// Forgets a denial made under other numbers or another cost, which this item is about to outdate.
@@ -232,8 +224,8 @@ impl Denials {
         }
     }
 
-    fn version(&self, item: &Item) -> &AtomicU64 {
-        &self.versions[(item.key.limit >> 32) as usize % VERSIONS]
+    fn version(&self, key: &Key) -> &AtomicU64 {
+        &self.versions[(key.limit >> 32) as usize % VERSIONS]
     }
 
     fn locate(&self, key: &Key) -> (u64, &Mutex<HashTable<Denial>>) {
@@ -247,7 +239,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::store::fake::{Fake, Scene, refund};
+    use crate::store::fake::{Fake, Scene};
 
     /// Returns a store whose one counter is exhausted, and has just denied a call.
     async fn exhausted() -> (Scene, Fake, RememberedDenials<Fake>) {
@@ -262,7 +254,7 @@ mod tests {
     async fn a_denial_is_repeated_for_a_second_with_a_wait_that_counts_down() {
         let (scene, inner, store) = exhausted().await;
         scene.clock.advance(Duration::from_millis(999));
-        assert_eq!(scene.check(&store).await.0.items[0].balance.wait, 59_001_000);
+        assert_eq!(scene.check(&store).await.unwrap().balances[0].wait, 59_001_000);
         assert_eq!(inner.calls(), 4);
         scene.clock.advance(Duration::from_millis(1));
         assert_eq!((scene.admitted(&store, 9).await, inner.calls()), (0, 5));
@@ -273,7 +265,7 @@ mod tests {
         let (mut scene, inner, store) = exhausted().await;
         scene.number = 4;
         assert_eq!((scene.admitted(&store, 9).await, inner.calls()), (1, 6));
-        scene.options.settled = true;
+        scene.is_settled = true;
         assert_eq!((scene.admitted(&store, 2).await, inner.calls()), (0, 8));
     }
 
@@ -281,9 +273,9 @@ mod tests {
     async fn a_reset_outdates_a_denial_that_was_in_flight() {
         let (scene, _, store) = exhausted().await;
         scene.clock.advance(Duration::from_secs(1));
-        let (in_flight, plan) = (scene.check(&store), &mut scene.plan());
-        store.reset(plan).into_future(plan).await.1.unwrap();
-        assert!(!in_flight.await.0.fits());
+        let in_flight = scene.check(&store);
+        scene.ask(&store, Action::Reset).await.unwrap();
+        assert!(!in_flight.await.unwrap().is_admitted);
         assert_eq!(scene.admitted(&store, 4).await, 3);
     }
 
@@ -291,9 +283,9 @@ mod tests {
     async fn a_refund_outdates_a_denial() {
         let (mut scene, _, store) = exhausted().await;
         scene.number = 4;
-        let (last, _) = scene.check(&store).await;
+        let last = scene.check(&store).await.unwrap();
         assert_eq!(scene.admitted(&store, 1).await, 0);
-        drop(store.adjust(&last, &[refund(&last)]));
+        drop(scene.refund(&store, &last));
         assert_eq!(scene.admitted(&store, 2).await, 1);
     }
 }

@@ -42,6 +42,8 @@ pub(crate) enum Event<'a> {
         leases: usize,
     },
     SettlementLost(Loss),
+    /// A check was sent, and its reply never came, so it is presumed charged.
+    Unanswered,
 }
 
 /// Why a settlement never reached Redis.

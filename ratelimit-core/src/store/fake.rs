@@ -5,18 +5,19 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-use super::adjustment::{Adjustment, Change};
 use super::error::{Cause, StoreError};
-use super::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
+use super::interface::{Answer, BoxFuture, Store};
 use super::memory::MemoryStore;
-use super::plan::{Key, Plan};
+use super::request::{Action, Check, Decision, Item, Key, OwnedRequest, Request, Wants};
+use super::settlement::{Change, Confirmation, Effect, Settlement};
 use crate::Health;
 use crate::algorithm::{Charge, Detail};
 use crate::clock::{Clock, ManualClock};
 use crate::context::RateContext;
+use crate::description::{Description, LimitDescription};
 use crate::grammar::Kind;
-use crate::policy::{CallOptions, Definition, OnStoreFailure};
-use crate::time::{Micros, SECOND};
+use crate::policy::{Definition, OnStoreFailure};
+use crate::time::SECOND;
 
 /// A memory store that answers later, counts its calls and can be told to fail. Clones are one store.
 #[derive(Clone)]
@@ -38,41 +39,23 @@ impl Fake {
     pub(super) fn calls(&self) -> usize {
         self.calls.load(SeqCst)
     }
-
-    fn ask(
-        &self,
-        plan: &mut Plan<'_>,
-        method: impl FnOnce(&MemoryStore, &mut Plan<'_>) -> Answer,
-    ) -> Answer {
-        self.calls.fetch_add(1, SeqCst);
-        let failure = self.error.lock().clone().map(|error| Answer::Now(Err(error)));
-        Answer::Later(failure.unwrap_or_else(|| method(&self.memory, plan)).into_future(plan))
-    }
 }
 
 impl Store for Fake {
-    fn check(&self, plan: &mut Plan<'_>) -> Answer {
-        self.ask(plan, MemoryStore::check)
-    }
-
-    fn peek(&self, plan: &mut Plan<'_>) -> Answer {
-        self.ask(plan, MemoryStore::peek)
-    }
-
-    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
+    fn decide(&self, request: &Request<'_>) -> Answer {
         self.calls.fetch_add(1, SeqCst);
-        self.memory.adjust(plan, adjustments)
+        let error = self.error.lock().clone();
+        let outcome =
+            error.map_or_else(|| self.memory.decide_now(request), |error| Err(error.into()));
+        Answer::Later(Box::pin(std::future::ready((OwnedRequest::new(request), outcome))))
     }
 
-    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer {
-        self.ask(plan, |memory, plan| memory.ban(plan, length))
+    fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
+        self.calls.fetch_add(1, SeqCst);
+        self.memory.settle(settlement)
     }
 
-    fn reset(&self, plan: &mut Plan<'_>) -> Answer {
-        self.ask(plan, MemoryStore::reset)
-    }
-
-    fn flush(&self) -> BoxFuture<'_, Outcome> {
+    fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         self.memory.flush()
     }
 
@@ -81,61 +64,68 @@ impl Store for Fake {
     }
 }
 
-/// Returns the refund of a scene's call.
-pub(super) fn refund(plan: &Plan<'_>) -> Adjustment {
-    Adjustment { at: 0, amount: 1, change: Change::Refund(plan.receipts(0)) }
-}
-
 /// A clock, and a call to one sliding limit that starts at 3 in a minute.
 pub(super) struct Scene {
     pub(super) clock: ManualClock,
     pub(super) number: u64,
-    pub(super) options: CallOptions,
-    pub(super) failure_mode: OnStoreFailure,
+    pub(super) is_settled: bool,
+    pub(super) on_failure: OnStoreFailure,
+    policy: Arc<Definition>,
 }
 
 impl Scene {
     pub(super) fn new() -> Self {
-        let (options, failure_mode) =
-            (CallOptions { direct: true, ..CallOptions::new() }, OnStoreFailure::Local);
-        Self { clock: ManualClock::new(), number: 3, options, failure_mode }
+        let limits = vec![LimitDescription::new(Vec::new(), Kind::Sliding, 60_000)];
+        let policy =
+            Arc::new(Definition::new("p", Description { limits, ..Description::default() }));
+        let on_failure = OnStoreFailure::Local;
+        Self { clock: ManualClock::new(), number: 3, is_settled: false, on_failure, policy }
     }
 
     pub(super) fn memory(&self) -> Arc<MemoryStore> {
         MemoryStore::new(Clock::Manual(self.clock.clone()), 100, Arc::new(|_| {}))
     }
 
-    pub(super) fn plan(&self) -> Box<Plan<'static>> {
-        let definition = Arc::new(Definition::new("p", true, Box::default(), None));
-        let (context, number, window) = (RateContext::new(), self.number, 60 * SECOND);
-        let mut plan = Plan::new(&definition, &context, self.options, self.failure_mode);
-        let charge = Charge {
-            kind: Kind::Sliding,
-            window,
-            number,
-            capacity: number,
-            cost: 1,
-            detail: Detail::None,
-        };
-        let key = Key { limit: 1, values: [0; 3] };
-        plan.add(0, key, charge);
-        plan.take()
+    fn item(&self) -> Item {
+        let (kind, window, number) = (Kind::Sliding, 60 * SECOND, self.number);
+        let charge =
+            Charge { kind, window, number, capacity: number, cost: 1, detail: Detail::None };
+        Item { limit: 0, key: Key { limit: 1, values: [0; 3] }, charge }
     }
 
-    /// Starts a check now, and returns the future of its answer.
+    /// Starts the action now, and returns the future of its outcome.
+    pub(super) fn ask(
+        &self,
+        store: &dyn Store,
+        action: Action,
+    ) -> BoxFuture<'static, Result<Decision, StoreError>> {
+        let (context, items) = (&RateContext::new(), &[self.item()]);
+        let (policy, context, on_failure) = (&self.policy, context.into(), self.on_failure);
+        let answer = store.decide(&Request { policy, context, items, action, on_failure });
+        Box::pin(async { answer.outcome().await.map_err(|failure| failure.error) })
+    }
+
     pub(super) fn check(
         &self,
-        store: &impl Store,
-    ) -> BoxFuture<'static, (Box<Plan<'static>>, Outcome)> {
-        let plan = &mut self.plan();
-        store.check(plan).into_future(plan)
+        store: &dyn Store,
+    ) -> BoxFuture<'static, Result<Decision, StoreError>> {
+        let check =
+            Check { wants: Wants::Receipts, starts_bans: false, is_settled: self.is_settled };
+        self.ask(store, Action::Check(check))
     }
 
-    pub(super) async fn admitted(&self, store: &impl Store, calls: usize) -> usize {
+    pub(super) fn refund(&self, store: &dyn Store, decision: &Decision) -> Confirmation {
+        let changes =
+            &[Change { item: self.item(), effect: Effect::Refund(decision.receipts[0].unwrap()) }];
+        let (policy, context) = (&self.policy, &RateContext::new());
+        store.settle(&Settlement { policy, context: context.into(), changes, is_late: false })
+    }
+
+    pub(super) async fn admitted(&self, store: &dyn Store, calls: usize) -> usize {
         let mut admitted = 0;
         for _ in 0..calls {
-            let (plan, outcome) = self.check(store).await;
-            admitted += usize::from(outcome.is_ok() && plan.fits());
+            admitted +=
+                usize::from(self.check(store).await.is_ok_and(|decision| decision.is_admitted));
         }
         admitted
     }

@@ -1,111 +1,119 @@
 //! The local fallback: a store around another one, which applies the failure mode when that fails.
 //!
-//! Its counters in memory follow the other store's decisions, so an outage gives no fresh budgets.
+//! Its counters in memory follow the other store's balances, so an outage gives no fresh budgets. What it
+//! admits meanwhile is charged to the other store afterwards.
 
 use std::sync::Arc;
 
-use super::adjustment::Adjustment;
-use super::error::{Cause, StoreError};
-use super::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
-use super::memory::MemoryStore;
-use super::plan::Plan;
-use crate::Health;
-use crate::policy::OnStoreFailure;
-use crate::time::Micros;
+use smallvec::SmallVec;
 
-pub(crate) struct LocalFallback<S> {
+use super::error::{Cause, StoreError};
+use super::interface::{Answer, BoxFuture, Doubt, Failure, Outcome, Store};
+use super::memory::MemoryStore;
+use super::request::{Action, Check, Decision, Request, Wants};
+use super::settlement::{Change, Confirmation, Effect, Settlement};
+use crate::Health;
+use crate::algorithm::Receipt;
+use crate::policy::OnStoreFailure;
+
+pub(crate) struct LocalFallback<S>(Arc<Stores<S>>);
+
+struct Stores<S> {
     inner: S,
     local: Arc<MemoryStore>,
 }
 
 impl<S> LocalFallback<S> {
     pub(crate) fn new(inner: S, local: Arc<MemoryStore>) -> Self {
-        Self { inner, local }
+        Self(Arc::new(Stores { inner, local }))
     }
 }
 
-impl<S: Store> Store for LocalFallback<S> {
-    fn check(&self, plan: &mut Plan<'_>) -> Answer {
-        let local = Arc::clone(&self.local);
-        self.inner.check(plan).then(plan, move |plan, outcome| {
-            match outcome {
-                Ok(()) if plan.fits() => local.follow_admission(plan),
-                Ok(()) => local.follow_denial(&plan.items),
-                Err(error) => {
-                    // Nobody is banned on one process's word.
-                    plan.starts_bans = false;
-                    degrade(plan, error, |plan| local.check(plan))?;
-                    if plan.failure_mode == OnStoreFailure::Allow {
-                        plan.is_waived = true;
-                        plan.items.iter_mut().for_each(|item| item.charge.cost = 0);
-                    }
-                }
-            }
-            Ok(())
-        })
-    }
-
-    fn peek(&self, plan: &mut Plan<'_>) -> Answer {
-        let local = Arc::clone(&self.local);
-        self.inner.peek(plan).then(plan, move |plan, outcome| {
-            outcome.or_else(|error| degrade(plan, error, |plan| local.peek(plan)))
-        })
-    }
-
-    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
-        drop(self.local.adjust(plan, adjustments));
-        self.inner.adjust(plan, adjustments)
-    }
-
-    /// A ban by hand holds in this process even if the other store fails.
-    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer {
-        if length.is_some() {
-            drop(self.local.ban(plan, length));
+impl<S: Store + 'static> Store for LocalFallback<S> {
+    fn decide(&self, request: &Request<'_>) -> Answer {
+        // A ban by hand and a reset hold in this process even if the other store fails.
+        if let Action::Ban(Some(_)) | Action::Reset = request.action {
+            drop(self.0.local.decide(request));
         }
-        let local = Arc::clone(&self.local);
-        self.inner
-            .ban(plan, length)
-            .then(plan, move |plan, outcome| outcome.inspect(|()| local.follow_denial(&plan.items)))
+        let stores = Arc::clone(&self.0);
+        self.0.inner.decide(request).then(request, move |request, outcome| match outcome {
+            Ok(decision) => {
+                stores.local.follow(request, &decision);
+                Ok(decision)
+            }
+            Err(failure) => stores.degrade(request, failure),
+        })
     }
 
-    fn reset(&self, plan: &mut Plan<'_>) -> Answer {
-        drop(self.local.reset(plan));
-        self.inner.reset(plan)
+    fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
+        drop(self.0.local.settle(settlement));
+        self.0.inner.settle(settlement)
     }
 
-    fn flush(&self) -> BoxFuture<'_, Outcome> {
-        self.inner.flush()
+    fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        self.0.inner.flush()
     }
 
     fn report_health<'a>(&'a self, health: &'a mut Health) -> BoxFuture<'a, ()> {
         Box::pin(async {
-            self.local.report_health(health).await;
-            self.inner.report_health(health).await;
+            self.0.local.report_health(health).await;
+            self.0.inner.report_health(health).await;
         })
     }
 }
 
-/// Applies the failure mode. `ask_memory` answers at once, and under `local` it cannot fail.
-fn degrade(
-    plan: &mut Plan<'_>,
-    error: StoreError,
-    ask_memory: impl FnOnce(&mut Plan<'_>) -> Answer,
-) -> Outcome {
-    match plan.failure_mode {
-        OnStoreFailure::Deny => return Err(error),
-        // The other store is still admitting calls, so one admitted here could exceed the limit.
-        OnStoreFailure::Local if error.cause() == Cause::Overload => return Err(error),
-        OnStoreFailure::Local => drop(ask_memory(plan)),
-        OnStoreFailure::Allow => {}
+impl<S: Store> Stores<S> {
+    /// Applies the failure mode.
+    #[cold]
+    fn degrade(&self, request: &Request<'_>, failure: Failure) -> Outcome {
+        let action = match request.action {
+            // Nobody is banned on one process's word.
+            Action::Check(check) => Action::Check(Check { starts_bans: false, ..check }),
+            Action::Peek => Action::Peek,
+            Action::Ban(_) | Action::Reset => return Err(failure),
+        };
+        let mut decision = match request.on_failure {
+            OnStoreFailure::Deny => return Err(failure),
+            // The other store is still admitting calls, so one admitted here could exceed the limit.
+            OnStoreFailure::Local if failure.error.cause() == Cause::Overload => {
+                return Err(failure);
+            }
+            OnStoreFailure::Local => self.local.decide_now(&Request { action, ..*request })?,
+            OnStoreFailure::Allow => Decision::admitted(self.local.now()),
+        };
+        if let Some(check) = request.check().filter(|_| decision.is_admitted) {
+            match failure.doubt {
+                Some(Doubt { date, ran }) => {
+                    (decision.date, decision.receipts) = (date, Vec::new());
+                    ran();
+                }
+                None => self.charge_late(request, &decision),
+            }
+            // The other store will have every charge, even one that memory had no room for.
+            if check.wants == Wants::Receipts {
+                decision.receipts.resize(request.items.len(), None);
+                for receipt in &mut decision.receipts {
+                    receipt.get_or_insert(Receipt::dated(decision.date));
+                }
+            }
+        }
+        Ok(Decision { degraded: Some(failure.error), ..decision })
     }
-    plan.degraded = Some(error);
-    Ok(())
+
+    fn charge_late(&self, request: &Request<'_>, decision: &Decision) {
+        let charged = request.items.iter().filter(|item| item.charge.cost > 0);
+        let changes =
+            charged.map(|item| Change { item: *item, effect: Effect::Charge(decision.date) });
+        let (changes, Request { policy, context, .. }) =
+            (changes.collect::<SmallVec<[_; 4]>>(), *request);
+        drop(self.inner.settle(&Settlement { policy, context, changes: &changes, is_late: true }));
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::fake::{Fake, Scene, refund};
+    use crate::store::fake::{Fake, Scene};
 
     fn setup() -> (Scene, Fake, LocalFallback<Fake>) {
         let scene = Scene::new();
@@ -115,12 +123,12 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_outage_goes_on_from_what_the_inner_store_admitted() {
+    async fn an_outage_goes_on_from_the_last_balance_of_the_inner_store() {
         let (scene, inner, store) = setup();
-        assert_eq!(scene.admitted(&store, 2).await, 2);
+        assert_eq!(scene.admitted(&inner, 1).await + scene.admitted(&store, 1).await, 2);
         inner.fail(Cause::Timeout);
         assert_eq!(scene.admitted(&store, 5).await, 1);
-        assert!(scene.check(&store).await.0.degraded.is_some());
+        assert!(scene.check(&store).await.unwrap().degraded.is_some());
     }
 
     #[tokio::test]
@@ -136,18 +144,18 @@ mod tests {
     async fn allow_admits_every_call_and_deny_passes_the_error_on() {
         let (mut scene, inner, store) = setup();
         inner.fail(Cause::Timeout);
-        scene.failure_mode = OnStoreFailure::Allow;
+        scene.on_failure = OnStoreFailure::Allow;
         assert_eq!(scene.admitted(&store, 5).await, 5);
-        scene.failure_mode = OnStoreFailure::Deny;
-        assert!(scene.check(&store).await.1.is_err());
+        scene.on_failure = OnStoreFailure::Deny;
+        assert!(scene.check(&store).await.is_err());
     }
 
     #[tokio::test]
     async fn a_backlog_is_never_decided_locally() {
         let (mut scene, inner, store) = setup();
         inner.fail(Cause::Overload);
-        assert!(scene.check(&store).await.1.is_err());
-        scene.failure_mode = OnStoreFailure::Allow;
+        assert!(scene.check(&store).await.is_err());
+        scene.on_failure = OnStoreFailure::Allow;
         assert_eq!(scene.admitted(&store, 5).await, 5);
     }
 
@@ -155,8 +163,8 @@ mod tests {
     async fn a_degraded_charge_is_refunded_in_memory() {
         let (scene, inner, store) = setup();
         inner.fail(Cause::Timeout);
-        let (plan, _) = scene.check(&store).await;
-        store.adjust(&plan, &[refund(&plan)]).await;
+        let decision = scene.check(&store).await.unwrap();
+        scene.refund(&store, &decision).await;
         assert_eq!(scene.admitted(&store, 5).await, 3);
     }
 }

@@ -1,20 +1,20 @@
 //! Reports how calls were decided.
 
-use super::metrics;
-use super::policies::{Label, PolicyTelemetry};
+use super::policies::Label;
 use crate::error::Error;
+use crate::metrics::{self, Reporter};
 use crate::policy::Definition;
 
 #[inline]
 pub(crate) fn admitted(definition: &Definition, is_degraded: bool) {
     if metrics::IS_ENABLED {
         let outcome = if is_degraded { Label::Degraded } else { Label::Allowed };
-        PolicyTelemetry::of(definition).count(outcome, None);
+        Reporter::of(definition).count(outcome, None);
     }
 }
 
 pub(crate) fn refused(definition: &Definition, error: &Error, shadow: bool) {
-    let (telemetry, policy) = (PolicyTelemetry::of(definition), &*definition.name);
+    let (telemetry, policy) = (Reporter::of(definition), &*definition.name);
     let is_mistake = error.is_mistake();
     let outcome = match () {
         () if is_mistake => Label::Error,
@@ -50,12 +50,5 @@ pub(crate) fn refused(definition: &Definition, error: &Error, shadow: bool) {
         }
     } else if is_mistake && let Some(suppressed) = telemetry.samplers.mistakes.sample() {
         tracing::error!(policy, shadow, suppressed, "{error}");
-    }
-}
-
-/// Logs a mistake in a settlement, which has no caller to give an error to.
-pub(crate) fn invalid_settlement(definition: &Definition, problem: &str) {
-    if let Some(suppressed) = PolicyTelemetry::of(definition).samplers.mistakes.sample() {
-        tracing::error!(policy = &*definition.name, suppressed, "{problem}, so the charge stands");
     }
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::metrics::{Series, set_gauge};
 use crate::Health;
 use crate::clock::Clock;
+use crate::metrics::{Series, set_gauge};
+use crate::policy::Definition;
 use crate::sampler::Sampler;
 use crate::store::{Cause, Event, Loss, Report, StoreError};
 use crate::time::{Micros, SECOND};
@@ -23,6 +24,8 @@ pub(crate) struct Monitor {
     memory_full: Incidents,
     lost_leases: Incidents,
     lost_settlements: Incidents,
+    invalid_settlements: Incidents,
+    unanswered_checks: Incidents,
     /// Whether memory is only the local fallback, where evictions are routine.
     is_memory_fallback: bool,
 }
@@ -45,6 +48,8 @@ impl Monitor {
             memory_full: Incidents::new(),
             lost_leases: Incidents::new(),
             lost_settlements: Incidents::new(),
+            invalid_settlements: Incidents::new(),
+            unanswered_checks: Incidents::new(),
             is_memory_fallback,
         })
     }
@@ -76,6 +81,14 @@ impl Monitor {
         }
     }
 
+    /// Reports a mistake in a settlement, which has no caller to give an error to.
+    pub(crate) fn invalid_settlement(&self, policy: &Definition, problem: &str) {
+        invalid_settlements().count(1);
+        if let Some(suppressed) = self.invalid_settlements.add(1, &self.clock) {
+            tracing::error!(policy = &*policy.name, suppressed, "{problem}, so the charge stands");
+        }
+    }
+
     pub(crate) fn report_health(&self, health: &mut Health) {
         let shed = &self.degraded[Cause::Overload as usize].1;
         let all: u64 = self.degraded.iter().map(|(_, incidents)| incidents.total()).sum();
@@ -83,6 +96,8 @@ impl Monitor {
             (shed.total(), all.saturating_sub(shed.total()));
         health.lost_leases = self.lost_leases.total();
         health.lost_settlements = self.lost_settlements.total();
+        health.invalid_settlements = self.invalid_settlements.total();
+        health.unanswered_checks = self.unanswered_checks.total();
         let shedding = format!("calls are being shed: {}", remedy(Cause::Overload));
         let resharding = format!("calls are degraded: {}", remedy(Cause::Resharding));
         for (incidents, lasts, problem) in [
@@ -144,6 +159,16 @@ impl Monitor {
                     tracing::error!(leases, suppressed, "{LEASES_LOST}");
                 }
             }
+            Event::Unanswered => {
+                unanswered_checks().count(1);
+                if let Some(suppressed) = self.unanswered_checks.add(1, &self.clock) {
+                    tracing::warn!(
+                        suppressed,
+                        "a connection to Redis ended before it answered a check, which is presumed \
+                         charged: if this goes on, find what closes the connections"
+                    );
+                }
+            }
             Event::SettlementLost(loss) => {
                 let cause = loss_label(loss);
                 lost_settlements(loss).count(1);
@@ -198,6 +223,8 @@ pub(super) fn register_counters() {
         lost_settlements(loss).register();
     }
     lost_leases().register();
+    invalid_settlements().register();
+    unanswered_checks().register();
     evictions().register();
 }
 
@@ -215,6 +242,14 @@ fn lost_settlements(loss: Loss) -> Series {
 
 fn lost_leases() -> Series {
     Series::new("ratelimit_leases_lost_total", &[])
+}
+
+fn invalid_settlements() -> Series {
+    Series::new("ratelimit_settlements_invalid_total", &[])
+}
+
+fn unanswered_checks() -> Series {
+    Series::new("ratelimit_checks_unanswered_total", &[])
 }
 
 fn evictions() -> Series {

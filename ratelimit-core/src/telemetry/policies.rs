@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::metrics::Series;
 use super::monitor;
+use crate::metrics::{Reporter, Samplers, Series};
 use crate::policy::Definition;
 use crate::sampler::Sampler;
 
@@ -36,24 +36,10 @@ const LABELS: [&str; 5] = ["allowed", "denied", "shadow", "degraded", "error"];
 const WITHOUT_LIMIT: [Label; 4] = [Label::Allowed, Label::Shadow, Label::Degraded, Label::Error];
 const WITH_LIMIT: [Label; 3] = [Label::Denied, Label::Shadow, Label::Degraded];
 
-pub(super) struct PolicyTelemetry {
-    /// The digest of each limit that the series were made for.
-    limits: Box<[u64]>,
-    /// The series of each outcome: first for no limit, and then for each limit in order.
-    decisions: Box<[[Series; LABELS.len()]]>,
-    pub(super) samplers: Arc<Samplers>,
-}
-
-pub(super) struct Samplers {
-    pub(super) denials: Sampler,
-    pub(super) mistakes: Sampler,
-}
-
-impl PolicyTelemetry {
+impl Reporter {
     #[inline]
     pub(super) fn of(definition: &Definition) -> &Self {
-        let kept = definition.telemetry.get_or_init(|| Self::shared(definition));
-        kept.downcast_ref().expect("only this function sets it")
+        definition.reporter.get_or_init(|| Self::shared(definition))
     }
 
     /// Counts one decision, against the index of the limit that was exceeded, if any.
@@ -110,11 +96,11 @@ impl PolicyTelemetry {
 }
 
 /// The latest telemetry that was made for each name.
-struct Names(BTreeMap<Box<str>, Arc<PolicyTelemetry>>);
+struct Names(BTreeMap<Box<str>, Arc<Reporter>>);
 
 impl Names {
     /// Remembers `new`, which takes over the samplers of any earlier policy of its name.
-    fn insert(&mut self, name: &str, mut new: PolicyTelemetry) -> Arc<PolicyTelemetry> {
+    fn insert(&mut self, name: &str, mut new: Reporter) -> Arc<Reporter> {
         match self.0.get(name) {
             Some(earlier) => new.samplers = Arc::clone(&earlier.samplers),
             None if self.0.len() >= MAX_NAMES => self.make_room(),
@@ -140,13 +126,14 @@ impl Names {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::description::Description;
 
     #[test]
     fn endless_names_take_bounded_room_and_a_flooded_one_stays() {
         let mut names = Names(BTreeMap::new());
         let mut insert = |name: &str| {
-            let definition = Definition::new(name, true, Box::default(), None);
-            let telemetry = names.insert(name, PolicyTelemetry::new(&definition));
+            let definition = Definition::new(name, Description::default());
+            let telemetry = names.insert(name, Reporter::new(&definition));
             assert!(names.0.len() <= MAX_NAMES);
             telemetry
         };

@@ -4,11 +4,11 @@ use syn::parse::ParseStream;
 use syn::{Error, Expr, Ident, LitStr, Result, Token, parenthesized, parse_quote, token};
 
 use super::{duration, equals, nearest, set, string};
-use crate::grammar::{self, Counts, Kind, MAX_STEPS};
+use crate::grammar::{Counts, Kind};
 use crate::model::{Field, Limit, bare};
 
 pub(super) fn parse(input: ParseStream, key: Ident, fields: Vec<String>) -> Result<Limit> {
-    let kind = kind(input, fields.is_empty())?;
+    let kind = kind(input)?;
     let mut limit = Limit {
         key,
         fields,
@@ -35,9 +35,9 @@ pub(super) fn parse(input: ParseStream, key: Ident, fields: Vec<String>) -> Resu
     let comma = || arguments.parse::<Token![,]>().map_err(|_| misshapen());
     let separator = || if arguments.is_empty() { Ok(()) } else { comma().map(drop) };
 
-    if kind.counts() == Counts::Nothing {
+    if kind.has_steps() {
         while arguments.peek(LitStr) {
-            step(&arguments, &mut limit)?;
+            limit.steps.push(duration(&arguments)?);
             separator()?;
         }
     } else {
@@ -51,8 +51,7 @@ pub(super) fn parse(input: ParseStream, key: Ident, fields: Vec<String>) -> Resu
         limit.number = arguments.parse()?;
         if kind.has_window() {
             comma()?;
-            let is_calendar = kind.counts() == Counts::CostInPeriod;
-            let text = string(&arguments, if is_calendar { "\"month\"" } else { "\"5m\"" })?;
+            let text = string(&arguments, if kind.has_periods() { "\"month\"" } else { "\"5m\"" })?;
             let window = kind.parse_window(&text.value());
             limit.window = Some(window.map_err(|message| Error::new(text.span(), message))?);
         }
@@ -67,26 +66,18 @@ pub(super) fn parse(input: ParseStream, key: Ident, fields: Vec<String>) -> Resu
 }
 
 /// The algorithm that `input` starts with. Any other call computes a plain number.
-fn kind(input: ParseStream, is_global: bool) -> Result<Option<Kind>> {
+fn kind(input: ParseStream) -> Result<Option<Kind>> {
     if !(input.peek(Ident) && input.peek2(token::Paren)) {
         return Ok(None);
     }
     let name: Ident = input.fork().parse()?;
+    if let Some(kind) = Kind::ALL.iter().find(|kind| name == kind.name()) {
+        return Ok(Some(*kind));
+    }
     let arguments: Vec<Expr> = match input.fork().parse() {
         Ok(Expr::Call(call)) => call.args.into_iter().collect(),
         _ => Vec::new(),
     };
-    let is_text = |at: usize| arguments.get(at).and_then(text).is_some();
-    let is_named = |argument: &Expr| matches!(argument, Expr::Assign(_));
-    // An application may have functions called `calendar` and `ban`, so these go by their arguments.
-    let fits = |kind: &Kind| match kind.counts() {
-        Counts::CostInPeriod => is_text(1) || arguments.iter().any(is_named),
-        Counts::Nothing => is_text(0) || (is_global && arguments.iter().all(is_named)),
-        _ => true,
-    };
-    if let Some(kind) = Kind::ALL.iter().find(|kind| name == kind.name()) {
-        return Ok(Some(*kind).filter(fits));
-    }
     let names: Vec<_> = Kind::ALL.iter().map(|kind| kind.name()).collect();
     // A near miss may be the user's own function, unless it is also given a window.
     if let Some(meant) = nearest(&name.to_string(), &names)
@@ -106,46 +97,20 @@ fn text(argument: &Expr) -> Option<String> {
     }
 }
 
-fn step(input: ParseStream, limit: &mut Limit) -> Result<()> {
-    if limit.fields.is_empty() {
-        return Err(input.error(
-            "a global ban takes no steps, or one caller could ban everyone: write `global = ban()`, \
-             and start it with `Limiter::ban`",
-        ));
-    }
-    if limit.steps.len() == MAX_STEPS {
-        return Err(input.error(format!("a ban has at most {MAX_STEPS} steps: remove some")));
-    }
-    limit.steps.push(duration(input)?);
-    Ok(())
-}
-
 fn named_argument(input: ParseStream, key: &Ident, limit: &mut Limit) -> Result<()> {
-    let refuse = |message: &str| Err(Error::new(key.span(), message));
     let (option, example) = match key.to_string().as_str() {
         "name" => {
             let name = string(equals(input, key, "\"tokens\"")?, "\"tokens\"")?;
-            grammar::check_limit_name(&name.value())
-                .map_err(|message| Error::new(name.span(), message))?;
             return set(&mut limit.name, key, name);
         }
-        "burst" if limit.kind.has_burst() => (&mut limit.burst, "20"),
-        "burst" => return refuse("only a bucket has a burst: use `bucket(..)`, or remove it"),
-        "cost" if limit.kind.has_cost() => (&mut limit.cost, "20"),
-        "cost" if limit.kind.has_members() => {
-            return refuse("`concurrent` and `distinct` count each call once: remove `cost`");
-        }
-        "cost" => return refuse("a ban counts nothing: remove `cost`"),
-        "zone" if limit.kind == Kind::Calendar => (&mut limit.zone, "\"Europe/Berlin\""),
-        "anchor" if limit.kind == Kind::Calendar => (&mut limit.anchor, "org.since"),
-        "zone" | "anchor" => {
-            return refuse(&format!("only `calendar(..)` takes `{key}`: use that, or remove it"));
-        }
+        "burst" => (&mut limit.burst, "20"),
+        "cost" => (&mut limit.cost, "20"),
+        "zone" => (&mut limit.zone, "\"Europe/Berlin\""),
+        "anchor" => (&mut limit.anchor, "org.since"),
         _ => {
-            return refuse(
-                "unknown argument: a limit takes `name` and `cost`, a bucket also `burst`, and a \
-                 calendar also `zone` and `anchor`",
-            );
+            let message = "unknown argument: a limit takes `name` and `cost`, a bucket also `burst`, \
+                           and a calendar also `zone` and `anchor`";
+            return Err(Error::new(key.span(), message));
         }
     };
     set(option, key, equals(input, key, example)?.parse()?)

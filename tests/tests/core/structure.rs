@@ -7,11 +7,12 @@ use syn::visit::Visit;
 use syn::{Item, UseTree, Visibility};
 
 /// A module may import from its own row and the rows below it.
-const LAYERS: [&[&str]; 8] = [
+const LAYERS: &[&[&str]] = &[
     &["admin", "edge", "private"],
     &["limiter"],
+    &["permit"],
     &["fleet"],
-    &["overrides", "telemetry", "error", "status"],
+    &["overrides", "telemetry", "error", "status", "decision_log"],
     &["store"],
     &["algorithm"],
     &["policy", "context"],
@@ -26,6 +27,7 @@ const LAYERS: [&[&str]; 8] = [
         "env",
         "health",
         "housekeeping",
+        "metrics",
         "network",
         "sampler",
         "time",

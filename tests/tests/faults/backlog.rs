@@ -62,7 +62,7 @@ async fn what_a_backlog_cannot_hold_is_shed_uncharged_and_reported() {
     let health = limiter.health().await;
     assert_eq!((health.shed_calls(), health.degraded_calls()), (shed.len() as u64, 0));
     assert!(health.problems()[0].starts_with("calls are being shed"), "{health:?}");
-    assert!(logs.with("policy=\"backlog\"")[0].contains("cause=\"overload\""));
+    assert!(logs.with("policy=\"backlog\"").iter().any(|line| line.contains("cause=\"overload\"")));
     eventually("only the admitted are charged", async || {
         used(&limiter, &PLENTY).await == permits.len() as u64
     })

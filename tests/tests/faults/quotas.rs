@@ -217,10 +217,9 @@ async fn a_degraded_permits_record_reaches_redis_once_it_is_back() {
         late.extend([("spend", 100)]).await.unwrap();
         drop(late);
         limiter.flush().await.unwrap();
-        // A limit without a record was charged only in the process.
         for (name, spend) in [("under", 9), ("over", 75), ("late", 130)] {
             let left = remaining(&limiter, &CHAT, &user(name)).await;
-            assert_eq!(left, [1_000, 1_000 - spend], "{mode:?}, {name}");
+            assert_eq!(left, [900, 1_000 - spend], "{mode:?}, {name}");
         }
     }
 }

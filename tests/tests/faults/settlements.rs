@@ -26,7 +26,10 @@ async fn one_made_while_redis_is_frozen_is_applied_once_it_thaws() {
     redis.freeze();
     permit.settle(5_000).await;
     let error = limiter.flush().await.unwrap_err();
-    assert!(error.is_unavailable() && error.to_string().contains("has not confirmed 1"), "{error}");
+    assert!(
+        error.is_unavailable() && error.to_string().contains("has not confirmed 3 changes"),
+        "{error}"
+    );
 
     redis.thaw();
     limiter.flush().await.unwrap();
@@ -67,32 +70,42 @@ async fn one_outlives_its_limiter() {
 }
 
 #[tokio::test]
-async fn one_is_tried_for_ten_minutes_and_then_counted_as_lost() {
+async fn one_that_may_have_run_is_tried_for_ten_minutes_and_one_that_has_not_for_ever() {
     let (logs, mut redis, clock) = (Logs::capture(), Redis::start(), ManualClock::new());
-    let limiter = on_clock(&redis.url(), &clock);
+    let limiter =
+        strict(&redis.url()).clock(&clock).client_time(true).timeout(2 * DEADLINE).build().unwrap();
+    until_healthy(&limiter).await;
     let policy = policy!(name = "p", window = "1h", global = 100);
-    let [early, late] =
+    let [unanswered, unsent] =
         [limiter.check(&policy, ANYONE).await, limiter.check(&policy, ANYONE).await];
+    redis.freeze();
+    unanswered.unwrap().settle(10).await;
     redis.kill();
-    early.unwrap().settle(10).await;
-    clock.advance(Duration::from_micros(1));
-    late.unwrap().settle(21).await;
+    eventually("the breaker opens", async || {
+        limiter.peek(&policy, ANYONE).now_or_never().is_some()
+    })
+    .await;
+    unsent.unwrap().settle(21).await;
     clock.advance(Duration::from_micros(599_999_999));
+    tokio::time::sleep(Duration::from_millis(250)).await;
+    assert_eq!(limiter.health().await.lost_settlements(), 0);
+    clock.advance(Duration::from_micros(1));
     eventually("one is lost", async || limiter.health().await.lost_settlements() == 1).await;
+    assert!(
+        limiter.health().await.problems().iter().any(|it| it.starts_with("settlements were lost"))
+    );
+    clock.advance(Duration::from_mins(30));
 
     redis.restart();
     let error = limiter.flush().await.unwrap_err();
     assert!(error.to_string().contains("1 of them were lost"), "{error}");
     assert_eq!(remaining(&limiter, &policy, ANYONE).await, [80]);
-    assert!(crate::problem(&limiter).await.starts_with("settlements were lost"));
     assert!(!logs.with("cause=\"expired\"").is_empty());
-
-    clock.advance(Duration::from_mins(1));
     assert!(limiter.flush().await.is_ok() && limiter.health().await.is_healthy());
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_queue_is_bounded_and_what_overflows_is_counted() {
+async fn those_that_wait_are_summed_by_counter() {
     let mut redis = Redis::start();
     let limiter = strict(&redis.url()).build().unwrap();
     let policy = policy!(name = "p", window = "1h", global = 1_000_000);
@@ -105,10 +118,11 @@ async fn the_queue_is_bounded_and_what_overflows_is_counted() {
     for permit in permits {
         permit.unwrap().settle(2).await;
     }
-    assert_eq!(limiter.health().await.lost_settlements(), 64);
+    let health = limiter.health().await;
+    assert!(health.lost_settlements() == 0 && health.pending_changes() <= 2, "{health:?}");
 
     redis.restart();
-    until_applied(&limiter, &policy, 1_000_000 - 65_536).await;
+    until_applied(&limiter, &policy, 1_000_000 - 65_600).await;
 }
 
 async fn until_applied(limiter: &Limiter, policy: &Policy, left: u64) {

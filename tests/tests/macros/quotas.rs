@@ -106,15 +106,18 @@ async fn on_refusal_is_given_a_lost_context_too() {
     assert!(Limiter::memory().scope(is_lost()).await);
 }
 
+fn calendar(plan: u8) -> u8 {
+    plan + 1
+}
+
+fn ban() -> u8 {
+    3
+}
+
 #[tokio::test]
-async fn the_applications_own_calendar_and_ban_stay_plain_numbers() {
-    fn calendar(plan: u8) -> u8 {
-        plan + 1
-    }
-    fn ban() -> u8 {
-        3
-    }
-    let policy = policy!(name = "p", window = "1m", per_user = calendar(1), per_ip = ban());
+async fn the_applications_own_calendar_and_ban_are_plain_numbers_behind_a_path() {
+    let policy =
+        policy!(name = "p", window = "1m", per_user = self::calendar(1), per_ip = self::ban());
     assert!(policy.limit_ids().eq(["user:sliding:1m", "ip:sliding:1m"]));
     let usage =
         Limiter::memory().peek(&policy, &RateContext::new().user("ada").ip("192.0.2.1")).await;

@@ -7,7 +7,6 @@ use http::HeaderName;
 
 use super::Headers;
 use crate::LimitStatus;
-use crate::grammar::Kind;
 use crate::time::{Micros, SECOND, since_epoch, whole_seconds};
 
 /// Which headers tell a client where it stands. Needs the `tower` or the `actix` feature.
@@ -110,7 +109,7 @@ fn write_ietf(limits: &[Shown<'_>], headers: &mut impl Headers) {
         policies.extend([";q=", digits.format(limit.number())]);
         match limit.window() {
             Some(window) => policies.extend([";w=", digits.format(whole_seconds(window))]),
-            None if limit.kind() == Kind::Concurrent => {
+            None if limit.kind().has_slots() => {
                 policies.push_str(";qu=\"concurrent-requests\"");
             }
             None => {}
@@ -150,10 +149,13 @@ impl Names {
 ///
 /// Those mostly end on a whole second, where the least jitter would change the rounded time.
 fn without_latency(limit: &LimitStatus, time: Micros) -> Micros {
-    let step = match limit.kind() {
-        Kind::Fixed => limit.definition.limits[limit.index].window,
-        Kind::Calendar => SECOND,
-        _ => return time,
+    if !limit.kind().turns() {
+        return time;
+    }
+    let step = if limit.kind().has_periods() {
+        SECOND
+    } else {
+        limit.definition.limits[limit.index].window
     };
     let end = (time + step / 2).saturating_sub(limit.subsecond) / step * step + limit.subsecond;
     if end.abs_diff(time) <= SECOND / 2 { end } else { time }
@@ -170,7 +172,7 @@ pub(in crate::edge) fn label(limit: &LimitStatus) -> String {
 }
 
 fn label_parts(limit: &LimitStatus) -> [&str; 3] {
-    if limit.definition.is_named {
+    if limit.definition.description.name.is_some() {
         [&limit.definition.name, "/", limit.id()]
     } else {
         ["", "", limit.id()]

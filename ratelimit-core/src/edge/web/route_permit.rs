@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use http::StatusCode;
 
 use crate::Permit;
-use crate::limiter::Ending;
+use crate::permit::Ending;
 use crate::store::Confirmation;
 
 /// Dropping it frees any slots, and settles by the outcome if that is known.
@@ -47,7 +47,7 @@ impl RoutePermit {
     /// Settles, and waits for the store, so that the client's next request finds it done.
     pub(in crate::edge) fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.close();
-        Pin::new(&mut self.confirmation).poll(cx)
+        Pin::new(&mut self.confirmation).poll(cx).map(drop)
     }
 
     fn close(&mut self) {

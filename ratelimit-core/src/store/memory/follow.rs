@@ -1,58 +1,51 @@
-//! What memory does behind another store: it follows that one's decisions, to take over from them.
+//! What memory does behind another store: it follows that one's balances, to take over from them.
 
 use super::tables::{Locked, MemoryStore};
-use crate::algorithm::Counter;
-use crate::store::plan::{Item, Plan};
+use crate::algorithm::Balance;
+use crate::store::request::{Decision, Item, Request};
 
 impl MemoryStore {
-    /// Charges items that the other store admitted.
-    pub(in crate::store) fn follow_admission(&self, plan: &mut Plan<'_>) {
-        let mut locked = Locked::new(self);
-        locked.lock(&plan.items);
-        locked.create_missing(&plan.items);
-        let now = locked.now;
-        for (at, item) in plan.items.iter().enumerate() {
-            match locked.counter(at) {
-                // Another process has lifted the ban.
-                Some(counter) if item.is_ban() => *counter = Counter::new(&item.charge, now),
-                Some(counter) => counter.set_numbers(&item.charge),
-                None => {}
-            }
-        }
-        locked.charge_all(plan);
-    }
-
-    /// Learns what other processes have used of the counters that the other store found exhausted.
-    pub(in crate::store) fn follow_denial(&self, items: &[Item]) {
-        let mut locked = Locked::new(self);
+    /// Makes its counters what the other store has just found.
+    pub(in crate::store) fn follow(&self, request: &Request<'_>, decision: &Decision) {
+        let (items, mut locked) = (request.items, Locked::new(self));
         locked.lock(items);
-        let now = locked.now;
-        for (at, item) in items.iter().enumerate() {
-            let is_exhausted = !item.fits() && !item.charge.kind.has_members();
+        let (now, is_charged) = (locked.now, decision.is_admitted && request.check().is_some());
+        for (at, (Item { charge, .. }, balance)) in items.iter().zip(&decision.balances).enumerate()
+        {
+            // A balance does not say which members there are, so of those it knows only its own.
+            let is_needed = if charge.kind.has_members() {
+                is_charged && charge.cost > 0
+            } else {
+                balance.used > 0
+            };
             let counter =
-                if is_exhausted { locked.find_or_create(items, at) } else { locked.counter(at) };
-            if let Some(counter) = counter {
-                counter.set_numbers(&item.charge);
-                if is_exhausted {
-                    counter.catch_up(&item.charge, &item.balance, now);
-                }
+                if is_needed { locked.find_or_create(items, at) } else { locked.counter(at) };
+            let Some(counter) = counter else { continue };
+            counter.prepare(charge, now);
+            if is_charged {
+                locked.charge(at, charge);
+            }
+            if let Some(counter) = locked.counter(at) {
+                counter.follow(charge, balance, now);
             }
         }
     }
 
     /// Returns whether any item that seems to fit is exhausted here, or has new numbers.
-    pub(in crate::store) fn doubts_any(&self, items: &[Item]) -> bool {
-        if !items.iter().any(Item::fits) {
+    pub(in crate::store) fn doubts_any(&self, items: &[Item], balances: &[Balance]) -> bool {
+        if !balances.iter().any(Balance::fits) {
             return false;
         }
         let mut locked = Locked::new(self);
         locked.lock(items);
         let now = locked.now;
-        items.iter().enumerate().filter(|(_, item)| item.fits()).any(|(at, Item { charge, .. })| {
-            locked.counter(at).is_some_and(|counter| {
-                counter.numbers() != (charge.number, charge.capacity)
-                    || counter.wait(charge, now) > 0
-            })
-        })
+        items.iter().enumerate().filter(|(at, _)| balances[*at].fits()).any(
+            |(at, Item { charge, .. })| {
+                locked.counter(at).is_some_and(|counter| {
+                    counter.numbers() != (charge.number, charge.capacity)
+                        || !counter.prepare(charge, now)
+                })
+            },
+        )
     }
 }

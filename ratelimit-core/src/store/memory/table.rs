@@ -4,7 +4,7 @@ use ahash::RandomState;
 use hashbrown::HashTable;
 
 use crate::algorithm::Counter;
-use crate::store::plan::{Item, Key};
+use crate::store::request::{Item, Key};
 use crate::time::Micros;
 
 /// Making room reads the whole table, so it frees this fraction of it at a time.

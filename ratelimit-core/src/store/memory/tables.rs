@@ -8,12 +8,12 @@ use arrayvec::ArrayVec;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::table::{Room, Table};
-use crate::algorithm::{Charge, Counter, Receipt};
+use crate::algorithm::{Charge, Counter};
 use crate::clock::Clock;
 use crate::grammar::MAX_LIMITS;
 use crate::housekeeping::{self, Chore};
 use crate::store::event::{Event, Report};
-use crate::store::plan::{Item, Plan};
+use crate::store::request::Item;
 use crate::time::Micros;
 
 const MAX_TABLES: usize = 256;
@@ -56,6 +56,11 @@ impl MemoryStore {
         store
     }
 
+    #[cfg(feature = "redis")]
+    pub(in crate::store) fn now(&self) -> Micros {
+        self.clock.wall()
+    }
+
     pub(super) fn counters(&self) -> usize {
         self.tables.iter().map(|table| table.0.lock().len()).sum()
     }
@@ -77,7 +82,7 @@ impl Chore for MemoryStore {
     }
 }
 
-/// The locked tables of one call. Its methods name an item by its position `at` in the plan.
+/// The locked tables of one call. Its methods name an item by its position `at` in the request.
 pub(super) struct Locked<'a> {
     store: &'a MemoryStore,
     tables: ArrayVec<MutexGuard<'a, Table>, MAX_LIMITS>,
@@ -104,7 +109,7 @@ impl<'a> Locked<'a> {
         Self { store, tables: ArrayVec::new(), places: ArrayVec::new(), now: 0, is_strict: false }
     }
 
-    /// Locks the items' tables, finds their counters and brings those up to the present.
+    /// Locks the items' tables, and finds their counters, which are yet to be brought up to the present.
     #[inline(always)]
     pub(super) fn lock(&mut self, items: &[Item]) {
         let store = self.store;
@@ -138,11 +143,6 @@ impl<'a> Locked<'a> {
                 place.entry = table.find(place.hash, &item.key);
             }
         }
-        for Place { table, entry, .. } in &self.places {
-            if let Some(entry) = entry {
-                self.tables[*table].counter(*entry).advance(self.now);
-            }
-        }
     }
 
     #[inline(always)]
@@ -151,27 +151,19 @@ impl<'a> Locked<'a> {
         Some(self.tables[table].counter(entry?))
     }
 
+    /// Charges an item's counter, if there is one and the charge has a cost.
     #[inline(always)]
-    pub(super) fn charge_all(&mut self, plan: &mut Plan<'_>) {
-        let (items, receipts) = plan.items_and_receipts();
-        for (at, item) in items.iter().enumerate() {
-            let receipt = self.charge(at, &item.charge);
-            if let Some(receipts) = receipts.get_mut(at) {
-                receipts.memory = receipt;
-            }
+    pub(super) fn charge(&mut self, at: usize, charge: &Charge) {
+        let Place { table, entry, .. } = self.places[at];
+        if let Some(entry) = entry.filter(|_| charge.cost > 0) {
+            let table = &mut *self.tables[table];
+            let generation = table.next_generation();
+            table.counter(entry).charge(charge, self.now, generation);
         }
     }
 
-    /// Charges an item's counter, if there is one and the charge has a cost.
-    #[inline(always)]
-    pub(super) fn charge(&mut self, at: usize, charge: &Charge) -> Option<Receipt> {
-        let Place { table, entry, .. } = self.places[at];
-        let (table, entry) = (&mut *self.tables[table], entry.filter(|_| charge.cost > 0)?);
-        let generation = table.next_generation();
-        Some(table.counter(entry).charge(charge, self.now, generation))
-    }
-
     /// Creates the counters that the items are about to charge, and returns whether all had room.
+    #[inline(never)]
     pub(super) fn create_missing(&mut self, items: &[Item]) -> bool {
         let charged = (0..items.len()).filter(|at| items[*at].charge.cost > 0);
         charged.filter(|at| self.find_or_create(items, *at).is_none()).count() == 0

@@ -1,11 +1,12 @@
 //! What this process holds of one counter, and how much more it should ask for.
 
+use std::sync::Arc;
+
 use tokio::sync::watch;
 
-use crate::algorithm::{Balance, Charge};
+use crate::algorithm::{Balance, Charge, Detail, Receipt};
 use crate::clock::Clock;
-use crate::grammar::Kind;
-use crate::store::plan::Plan;
+use crate::store::request::{Decision, OwnedRequest};
 use crate::time::{Micros, SECOND};
 
 /// A slice lasts for this part of the window, so that dating it at its end costs little.
@@ -25,7 +26,7 @@ const FEWEST_CALLS: u64 = 4;
 #[derive(Clone, Copy)]
 pub(super) struct Moment {
     pub(super) steady: Micros,
-    wall: Micros,
+    pub(super) wall: Micros,
 }
 
 impl Moment {
@@ -45,18 +46,24 @@ pub(super) fn life(charge: &Charge) -> Micros {
 
 pub(super) struct Slice {
     /// The check that charged it, which has one item.
-    pub(super) plan: Box<Plan<'static>>,
+    pub(super) request: Arc<OwnedRequest>,
+    pub(super) receipt: Option<Receipt>,
+    balance: Balance,
     pub(super) left: u64,
     asked_at: Moment,
     life: Micros,
 }
 
 impl Slice {
-    pub(super) fn new(plan: Box<Plan<'static>>, asked_at: Moment) -> Self {
-        let (charge, balance) = (&plan.items[0].charge, plan.items[0].balance);
-        // What is used of any other kind comes back when its period ends.
-        let period = if charge.kind == Kind::Sliding { Micros::MAX } else { balance.refill };
-        Self { left: charge.cost, asked_at, life: life(charge).min(period), plan }
+    pub(super) fn new(request: Arc<OwnedRequest>, decision: &Decision, asked_at: Moment) -> Self {
+        let (charge, balance) = (request.borrow().items[0].charge, decision.balances[0]);
+        // What is not dated at its end comes back when its period ends.
+        let life = if let Detail::Slice(life) = charge.detail {
+            life
+        } else {
+            life(&charge).min(balance.refill)
+        };
+        Self { request, receipt: decision.receipts[0], balance, left: charge.cost, asked_at, life }
     }
 
     pub(super) fn ends_at(&self) -> Micros {
@@ -107,11 +114,11 @@ impl Stock {
             && self.slices.iter().any(|slice| slice.covers(charge.cost, now))
     }
 
-    /// Takes a charge out of the oldest slice that covers it, and returns that slice's check.
-    pub(super) fn spend(&mut self, charge: &Charge, now: Moment) -> Option<&Plan<'static>> {
+    /// Takes a charge out of the oldest slice that covers it, and returns that slice's receipt.
+    pub(super) fn spend(&mut self, charge: &Charge, now: Moment) -> Option<Receipt> {
         let slice = self.slices.iter_mut().find(|slice| slice.covers(charge.cost, now))?;
         slice.left -= charge.cost;
-        Some(&slice.plan)
+        slice.receipt
     }
 
     /// Returns the counter as this process last saw it, without what its own slices have left.
@@ -132,8 +139,8 @@ impl Stock {
     }
 
     /// If that overfills the counter, no slice from before it is spent, even one that is still on its way.
-    pub(super) fn note_overspend(&mut self, amount: u64, charge: &Charge, now: Moment) {
-        self.balance.used = self.balance.used.saturating_add(amount);
+    pub(super) fn note_overspend(&mut self, charge: &Charge, now: Moment) {
+        self.balance.used = self.balance.used.saturating_add(charge.cost);
         if self.balance.used.saturating_add(self.awaited_size()) > charge.capacity {
             self.spend_after = now.steady + life(charge);
         }
@@ -193,13 +200,13 @@ impl Stock {
 
     /// Takes the slice that it awaits. After none, or one that came too late, it asks no more for a while.
     pub(super) fn receive(&mut self, slice: Option<Slice>, now: Moment) {
-        let is_useful = slice
-            .as_ref()
-            .is_some_and(|slice| now.is_within(life(&slice.plan.items[0].charge), slice.asked_at));
+        let is_useful = slice.as_ref().is_some_and(|slice| {
+            now.is_within(life(&slice.request.borrow().items[0].charge), slice.asked_at)
+        });
         (self.awaited, self.ask_after) =
             (None, if is_useful { 0 } else { now.steady + LONGEST_LIFE });
         if let Some(slice) = slice {
-            self.note_balance(slice.plan.items[0].balance, now);
+            self.note_balance(slice.balance, now);
             self.slices.push(slice);
         }
     }

@@ -8,14 +8,13 @@ use parking_lot::Mutex;
 
 use super::stock::{Ask, Moment, Slice, life};
 use super::table::{Id, Table, Wanted, id};
-use crate::algorithm::{Detail, Member};
+use crate::algorithm::{Balance, Detail};
 use crate::clock::Clock;
-use crate::grammar::Kind;
-use crate::policy::OnStoreFailure;
-use crate::store::adjustment::{Adjustment, Change};
+use crate::policy::{Definition, OnStoreFailure};
 use crate::store::error::{Cause, StoreError};
-use crate::store::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
-use crate::store::plan::{Item, Plan};
+use crate::store::interface::{Answer, BoxFuture, Outcome, Store};
+use crate::store::request::{Action, Check, Decision, Item, OwnedRequest, Request, Wants};
+use crate::store::settlement::{Change, Confirmation, Effect, Settlement};
 use crate::time::Micros;
 use crate::{Health, background};
 
@@ -42,65 +41,36 @@ impl<S: Store> Prefetch<S> {
 }
 
 impl<S: Store> Store for Prefetch<S> {
-    /// A call that lacks a slice of any counter goes to the inner store whole.
-    fn check(&self, plan: &mut Plan<'_>) -> Answer {
-        if !plan.options.prefetch {
-            return self.0.inner.check(plan);
-        }
-        let mut table = self.0.table(plan).lock();
-        // The time is read under the lock, so a thread that waited for it spends nothing late.
-        if let Some(wanted) = table.spend(plan, Moment::now(&self.0.clock)) {
-            drop(table);
-            self.0.fetch(plan, wanted);
-            return Answer::Now(Ok(()));
-        }
-        let held = table.held(&plan.items);
-        drop(table);
-        match self.0.pass_on(plan) {
-            answer if held.iter().all(|held| *held == 0) => answer,
-            Answer::Now(outcome) if !is_denied_for(&held, plan) => Answer::Now(outcome),
-            answer => {
-                let (shared, answer) = (Arc::clone(&self.0), answer.into_future(plan));
-                Answer::Later(Box::pin(async move {
-                    match answer.await {
-                        (plan, _) if is_denied_for(&held, &plan) => shared.try_again(plan).await,
-                        answer => answer,
-                    }
-                }))
+    fn decide(&self, request: &Request<'_>) -> Answer {
+        match request.action {
+            Action::Check(check) if request.policy.description.prefetch => {
+                self.0.check(request, check)
             }
+            // The slices need not go back, since their charges are cleared too.
+            Action::Reset => {
+                // The lock is kept, so that no slice is asked for between the two.
+                let mut table = self.0.table(request.policy).lock();
+                table.remove(|key| request.items.iter().any(|item| item.key == *key));
+                self.0.inner.decide(request)
+            }
+            _ => self.0.inner.decide(request),
         }
     }
 
-    fn peek(&self, plan: &mut Plan<'_>) -> Answer {
-        self.0.inner.peek(plan)
-    }
-
-    /// A call that was served from a slice has that slice's receipts.
-    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
-        for Adjustment { at, amount, change } in adjustments {
-            if plan.options.prefetch
-                && let Change::Overspend(_) | Change::LocalOverspend = change
-                && let Some(stock) = self.0.table(plan).lock().stock(&id(&plan.items[*at]))
+    /// A call that was served from a slice has that slice's receipt.
+    fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
+        for Change { item, effect } in settlement.changes {
+            if settlement.policy.description.prefetch
+                && let Effect::Charge(_) = effect
+                && let Some(stock) = self.0.table(settlement.policy).lock().stock(&id(item))
             {
-                stock.note_overspend(*amount, &plan.items[*at].charge, Moment::now(&self.0.clock));
+                stock.note_overspend(&item.charge, Moment::now(&self.0.clock));
             }
         }
-        self.0.inner.adjust(plan, adjustments)
+        self.0.inner.settle(settlement)
     }
 
-    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer {
-        self.0.inner.ban(plan, length)
-    }
-
-    /// The slices need not go back, since their charges are cleared too.
-    fn reset(&self, plan: &mut Plan<'_>) -> Answer {
-        // The lock is kept, so that no slice is asked for between the two.
-        let mut table = self.0.table(plan).lock();
-        table.remove(|key| plan.items.iter().any(|item| item.key == *key));
-        self.0.inner.reset(plan)
-    }
-
-    fn flush(&self) -> BoxFuture<'_, Outcome> {
+    fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         let flush = async {
             for table in &self.0.tables {
                 let ids = table.lock().ids_in_use();
@@ -129,64 +99,89 @@ impl<S: Store> Drop for Prefetch<S> {
     }
 }
 
-/// Returns whether the call was denied, and would have fitted without what is `held` of each counter.
-fn is_denied_for(held: &[u64], plan: &Plan<'_>) -> bool {
-    let would_fit = |(item, held): (&Item, &u64)| {
-        item.fits() || item.balance.used + item.charge.cost <= item.charge.capacity + held
+/// Returns the counters that denied a call, if it would have fitted without what is `held` of each.
+fn denied_for(held: &[u64], items: &[Item], outcome: &Outcome) -> Option<Vec<Id>> {
+    let Ok(Decision { is_admitted: false, balances, .. }) = outcome else { return None };
+    let would_fit = |((item, balance), held): ((&Item, &Balance), &u64)| {
+        (balance.used + item.charge.cost <= item.charge.capacity + held).then(|| id(item))
     };
-    !plan.fits() && plan.items.iter().zip(held).all(would_fit)
+    let denials = items.iter().zip(balances).zip(held).filter(|((_, balance), _)| !balance.fits());
+    denials.map(would_fit).collect()
 }
 
 impl<S: Store + 'static> Shared<S> {
+    /// A call that lacks a slice of any counter goes to the inner store whole.
+    fn check(self: &Arc<Self>, request: &Request<'_>, check: Check) -> Answer {
+        let mut table = self.table(request.policy).lock();
+        // The time is read under the lock, so a thread that waited for it spends nothing late.
+        if let Some((decision, wanted)) =
+            table.spend(request.items, check.wants, Moment::now(&self.clock))
+        {
+            drop(table);
+            self.fetch(request, wanted);
+            return Answer::Now(Ok(decision));
+        }
+        let held = table.held(request.items);
+        drop(table);
+        let action = Action::Check(Check { wants: check.wants.max(Wants::Balances), ..check });
+        let request = &Request { action, ..*request };
+        let answer = match self.pass_on(request) {
+            answer if held.iter().all(|held| *held == 0) => return answer,
+            Answer::Now(outcome) if denied_for(&held, request.items, &outcome).is_none() => {
+                return Answer::Now(outcome);
+            }
+            answer => answer,
+        };
+        // A call that is denied for the slices of its own process gives them back, and asks once more.
+        let (shared, request) = (Arc::clone(self), OwnedRequest::new(request));
+        Answer::Later(Box::pin(async move {
+            let mut outcome = answer.outcome().await;
+            if let Some(ids) = denied_for(&held, request.borrow().items, &outcome) {
+                shared.recall(shared.table(request.borrow().policy), &ids).await;
+                outcome = shared.pass_on(&request.borrow()).outcome().await;
+            }
+            (request, outcome)
+        }))
+    }
+
     /// Has the inner store decide, and learns from its answer.
-    fn pass_on(self: &Arc<Self>, plan: &mut Plan<'_>) -> Answer {
+    fn pass_on(self: &Arc<Self>, request: &Request<'_>) -> Answer {
         let shared = Arc::clone(self);
-        self.inner.check(plan).then(plan, move |plan, outcome| {
-            if outcome.is_ok() && plan.degraded.is_none() && plan.fits() {
+        self.inner.decide(request).then(request, move |request, outcome| {
+            if let Ok(Decision { is_admitted: true, degraded: None, balances, .. }) = &outcome {
                 let now = Moment::now(&shared.clock);
-                let wanted = shared.table(plan).lock().observe(&plan.items, now);
-                shared.fetch(plan, wanted);
+                let wanted =
+                    shared.table(request.policy).lock().observe(request.items, balances, now);
+                shared.fetch(request, wanted);
             }
             outcome
         })
     }
 
-    /// Gives back the slices that a call was denied for, and asks once more.
-    async fn try_again(
-        self: &Arc<Self>,
-        mut plan: Box<Plan<'static>>,
-    ) -> (Box<Plan<'static>>, Outcome) {
-        let ids: Vec<_> = plan.items.iter().filter(|item| !item.fits()).map(id).collect();
-        self.recall(self.table(&plan), &ids).await;
-        plan.start_over(Member::default());
-        self.pass_on(&mut plan).into_future(&mut plan).await
-    }
-
     /// Asks the inner store for slices. Each then has a task that keeps it until its end.
-    fn fetch(self: &Arc<Self>, plan: &Plan<'_>, wanted: Wanted) {
+    fn fetch(self: &Arc<Self>, request: &Request<'_>, wanted: Wanted) {
         for (at, ask) in wanted {
             let Ok(runtime) = background::runtime() else { return };
-            let Item { limit, key, mut charge, .. } = plan.items[at];
-            charge.cost = ask.size;
-            if charge.kind == Kind::Sliding {
-                charge.detail = Detail::Slice(life(&charge));
+            let mut item = request.items[at].costing(ask.size);
+            if item.charge.kind.slides() {
+                item.charge.detail = Detail::Slice(life(&item.charge));
             }
-            let slice = &mut plan.sibling();
-            // Only the inner store itself may grant a slice, and it must give a receipt.
-            (slice.failure_mode, slice.options.settled) = (OnStoreFailure::Deny, true);
-            slice.add(limit, key, charge);
-            runtime.spawn(Arc::clone(self).keep(ask, self.inner.check(slice).into_future(slice)));
+            // Only the inner store itself may grant a slice.
+            let check = Check { wants: Wants::Receipts, starts_bans: false, is_settled: true };
+            let (action, on_failure) = (Action::Check(check), OnStoreFailure::Deny);
+            let slice = &Request { items: &[item], action, on_failure, ..*request };
+            runtime.spawn(Arc::clone(self).keep(
+                ask,
+                OwnedRequest::new(slice),
+                self.inner.decide(slice),
+            ));
         }
     }
 
-    async fn keep(
-        self: Arc<Self>,
-        ask: Ask,
-        answer: BoxFuture<'static, (Box<Plan<'static>>, Outcome)>,
-    ) {
-        let (plan, outcome) = answer.await;
-        let (table, id) = (self.table(&plan), id(&plan.items[0]));
-        let mut slice = (outcome.is_ok() && plan.fits()).then(|| Slice::new(plan, ask.at));
+    async fn keep(self: Arc<Self>, ask: Ask, request: Arc<OwnedRequest>, answer: Answer) {
+        let decision = answer.outcome().await.ok().filter(|decision| decision.is_admitted);
+        let (table, id) = (self.table(request.borrow().policy), id(&request.borrow().items[0]));
+        let mut slice = decision.map(|decision| Slice::new(request, &decision, ask.at));
         let ends_at = slice.as_ref().map(Slice::ends_at);
         if let Some(stock) = table.lock().stock(&id).filter(|stock| stock.awaits(&ask)) {
             stock.receive(slice.take(), Moment::now(&self.clock));
@@ -216,14 +211,16 @@ impl<S: Store + 'static> Shared<S> {
     }
 
     fn give_back(&self, slices: impl IntoIterator<Item = Slice>) {
-        for Slice { plan, left, .. } in slices.into_iter().filter(|slice| slice.left > 0) {
-            let refund =
-                Adjustment { at: 0, amount: left, change: Change::Refund(plan.receipts(0)) };
-            drop(self.inner.adjust(&plan, &[refund]));
+        for Slice { request, receipt, left, .. } in slices {
+            let Some(receipt) = receipt.filter(|_| left > 0) else { continue };
+            let Request { policy, context, items, .. } = request.borrow();
+            let changes =
+                &[Change { item: items[0].costing(left), effect: Effect::Refund(receipt) }];
+            drop(self.inner.settle(&Settlement { policy, context, changes, is_late: false }));
         }
     }
 
-    fn table(&self, plan: &Plan<'_>) -> &Mutex<Table> {
-        &self.tables[(self.hasher.hash_one(&plan.definition.name) >> 32) as usize % TABLES]
+    fn table(&self, policy: &Definition) -> &Mutex<Table> {
+        &self.tables[(self.hasher.hash_one(&policy.name) >> 32) as usize % TABLES]
     }
 }

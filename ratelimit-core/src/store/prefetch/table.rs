@@ -5,7 +5,8 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 
 use super::stock::{Ask, Moment, Slice, Stock};
-use crate::store::plan::{Item, Key, Plan};
+use crate::algorithm::Balance;
+use crate::store::request::{Decision, Item, Key, Wants};
 use crate::time::Micros;
 
 /// From this size on, a table that would have to grow first forgets the counters that hold no slice.
@@ -13,7 +14,7 @@ const FEWEST_BEFORE_SWEEP: usize = 16_384;
 
 /// A counter and its number, since a slice is only for calls with the number that it was charged under.
 pub(super) type Id = (Key, u64);
-/// The slices to ask for, each with the position of its item in the plan.
+/// The slices to ask for, each with the position of its item in the request.
 pub(super) type Wanted = Vec<(usize, Ask)>;
 
 #[derive(Default)]
@@ -28,21 +29,26 @@ impl Table {
         self.0.get_mut(id)
     }
 
-    /// Admits the call if slices cover all its items, and then returns the slices to renew.
-    pub(super) fn spend(&mut self, plan: &mut Plan<'_>, now: Moment) -> Option<Wanted> {
+    /// Admits the call if slices cover all its items, and then also returns the slices to renew.
+    pub(super) fn spend(
+        &mut self,
+        items: &[Item],
+        wants: Wants,
+        now: Moment,
+    ) -> Option<(Decision, Wanted)> {
         let is_covered =
             |item| self.0.get(&id(item)).is_some_and(|stock| stock.covers(&item.charge, now));
-        if !plan.items.iter().all(is_covered) {
+        if !items.iter().all(is_covered) {
             return None;
         }
-        let (mut wanted, (items, receipts)) = (Wanted::new(), plan.items_and_receipts());
-        for (at, item) in items.iter_mut().enumerate() {
+        let (mut decision, mut wanted) = (Decision::admitted(now.wall), Wanted::new());
+        for (at, item) in items.iter().enumerate() {
             let (stock, charge) = (self.stock(&id(item))?, &item.charge);
-            let slice = stock.spend(charge, now)?;
-            if let Some(receipts) = receipts.get_mut(at) {
-                *receipts = slice.receipts(0);
+            let receipt = stock.spend(charge, now);
+            if wants == Wants::Receipts {
+                decision.receipts.push(receipt);
             }
-            item.balance = stock.balance(now);
+            decision.balances.push(stock.balance(now));
             if stock.note_call(charge, now)
                 && let Some(size) = stock.note_cost(charge)
                 && let Some(ask) = stock.ask(size, charge, now)
@@ -50,19 +56,19 @@ impl Table {
                 wanted.push((at, ask));
             }
         }
-        Some(wanted)
+        Some((decision, wanted))
     }
 
     /// Counts a call that the inner store admitted. If all its counters are busy and roomy, returns their slices.
-    pub(super) fn observe(&mut self, items: &[Item], now: Moment) -> Wanted {
+    pub(super) fn observe(&mut self, items: &[Item], balances: &[Balance], now: Moment) -> Wanted {
         if self.0.len() >= FEWEST_BEFORE_SWEEP && self.0.len() + items.len() > self.0.capacity() {
             self.0.retain(|_, stock| !stock.is_idle());
             self.0.reserve(self.0.len());
         }
         let mut are_busy = true;
-        for item in items {
+        for (item, balance) in items.iter().zip(balances) {
             let stock = self.0.entry(id(item)).or_default();
-            stock.note_balance(item.balance, now);
+            stock.note_balance(*balance, now);
             are_busy &= stock.note_call(&item.charge, now);
         }
         if !are_busy {

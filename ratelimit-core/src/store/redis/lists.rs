@@ -100,11 +100,11 @@ impl Lists {
     /// Every call has the same first key, so a proxy sends them all to one server.
     async fn run<T: FromRedisValue>(&self, operation: &str, arguments: &[&[u8]]) -> RedisResult<T> {
         let RedisSettings { keys, clock, client_time, .. } = &*self.settings;
-        let keys = keys.lists();
-        let keys: Vec<_> = keys.names().collect();
+        let tag = keys.lists();
+        let keys = ["version", "overrides", "changes", "policies"].map(|list| tag.key(list));
         let now = client_time.then(|| (clock.wall() / MILLISECOND).to_string());
         let mut command = redis::cmd("EVAL");
-        command.arg(include_str!("lists.lua")).arg(keys.len()).arg(keys);
+        command.arg(include_str!("lists.lua")).arg(keys.len()).arg(&keys);
         command.arg(operation).arg(now.unwrap_or_default()).arg(arguments);
         command.query_async(&mut self.connection.redis.clone()).await
     }

@@ -2,17 +2,20 @@
 //!
 //! | Part | Its job |
 //! |---|---|
-//! | `store` | turns plans into requests |
-//! | `session` | keeps up what is owed to Redis: `settlements`, and the `leases` of slots |
+//! | `store` | sends requests, and clears up the `doubt` of a check that has no reply in time |
+//! | `session` | keeps up what is owed to Redis: `settlements`, in a `lane` or `owed`, and the `leases` of slots |
 //! | `format` | names keys and lays values out |
 //! | `script` | holds the Lua that decides requests, and their encoding |
 //! | `lists` | reads and edits what a fleet shares beside its counters |
 //! | `client` | gets requests to the right server, and knows nothing of limits |
 
 pub(crate) mod client;
+mod doubt;
 pub(crate) mod format;
+mod lane;
 mod leases;
 pub(crate) mod lists;
+mod owed;
 pub(crate) mod script;
 mod session;
 mod settings;

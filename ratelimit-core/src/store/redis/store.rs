@@ -1,25 +1,21 @@
-//! The Redis store: it turns plans into requests to the script, and replies into balances.
+//! The Redis store: it sends requests to the script, after what this process owes on their counters.
 
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
+use super::doubt::Awaited;
 use super::lists::Lists;
-use super::script::{Operation, Request, RequestItem};
+use super::script::{Body, Operation};
 use super::session::Session;
 use super::settings::RedisSettings;
 use crate::Health;
-use crate::algorithm::Receipt;
-use crate::store::adjustment::{Adjustment, Change};
-use crate::store::error::StoreError;
+use crate::store::error::{Cause, StoreError};
 use crate::store::event::Report;
-use crate::store::interface::{Answer, BoxFuture, Confirmation, Outcome, Store};
-use crate::store::plan::Plan;
+use crate::store::interface::{Answer, BoxFuture, Doubt, Failure, Outcome, Store};
+use crate::store::request::{Action, OwnedRequest, Request};
+use crate::store::settlement::{Confirmation, Settled, Settlement};
 use crate::time::Micros;
-
-/// The most adjustments in one request. A permit that was extended often may need several.
-const MAX_ADJUSTMENTS: usize = 64;
 
 /// Clones are one store.
 #[derive(Clone)]
@@ -31,55 +27,19 @@ pub(crate) struct RedisStore {
 }
 
 impl Store for RedisStore {
-    fn check(&self, plan: &mut Plan<'_>) -> Answer {
-        let check = self.request(Operation::Check, plan);
-        self.send(if plan.starts_bans { check.with_bans(plan, None) } else { check }, plan)
+    fn decide(&self, request: &Request<'_>) -> Answer {
+        self.send(request).unwrap_or_else(|error| Answer::Now(Err(error.into())))
     }
 
-    fn peek(&self, plan: &mut Plan<'_>) -> Answer {
-        self.send(self.request(Operation::Peek, plan), plan)
+    fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
+        self.session()
+            .map_or(Confirmation::now(Settled::Failed), |session| session.settle(settlement))
     }
 
-    fn adjust(&self, plan: &Plan<'_>, adjustments: &[Adjustment]) -> Confirmation {
-        let Ok(session) = self.session() else { return Confirmation::default() };
-        let items = adjustments.iter().map(|adjustment| &plan.items[adjustment.at]);
-        session.leases.end(items.filter(|item| item.is_slot()));
-        let is_ours = |adjustment: &&Adjustment| match &adjustment.change {
-            Change::Refund(receipts) => receipts.redis.is_some(),
-            Change::Overspend(_) | Change::Backfill => true,
-            Change::LocalOverspend | Change::LateRefund(_) => false,
-        };
-        for adjustment in adjustments {
-            if let Change::LateRefund(late) = &adjustment.change {
-                session.settlements.refund_later(self.adjusting(plan, &[adjustment]), late);
-            }
-        }
-        let ours: SmallVec<[_; 4]> = adjustments.iter().filter(is_ours).collect();
-        let parts = ours.chunks(MAX_ADJUSTMENTS).map(|part| self.settle(session, plan, part));
-        let first_and_last = |first: Confirmation, last| {
-            Confirmation::after(async {
-                first.await;
-                last.await;
-            })
-        };
-        parts.reduce(first_and_last).unwrap_or_default()
-    }
-
-    fn ban(&self, plan: &mut Plan<'_>, length: Option<Micros>) -> Answer {
-        self.send(self.request(Operation::Impose, plan).with_bans(plan, length), plan)
-    }
-
-    fn reset(&self, plan: &mut Plan<'_>) -> Answer {
-        if let Ok(session) = self.session() {
-            session.leases.end_all(plan.slots());
-        }
-        self.send(self.request(Operation::Reset, plan), plan)
-    }
-
-    fn flush(&self) -> BoxFuture<'_, Outcome> {
+    fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         Box::pin(async {
             match self.session.get() {
-                Some(Ok(session)) => session.settlements.flush().await,
+                Some(Ok(session)) => session.flush().await,
                 _ => Ok(()),
             }
         })
@@ -88,7 +48,10 @@ impl Store for RedisStore {
     fn report_health<'a>(&'a self, health: &'a mut Health) -> BoxFuture<'a, ()> {
         Box::pin(async {
             let errors = match self.session() {
-                Ok(session) => session.client.probe_primaries().await,
+                Ok(session) => {
+                    health.pending_changes = session.settlements.pending();
+                    session.client.probe_primaries().await
+                }
                 Err(error) => vec![error],
             };
             health.problems.extend(errors.iter().map(ToString::to_string));
@@ -113,75 +76,33 @@ impl RedisStore {
         Some(Lists { connection, settings: Arc::clone(&self.settings) })
     }
 
-    /// Queues a request for all the plan's items. Its answer fills in their balances.
-    fn send(&self, request: Request, plan: &mut Plan<'_>) -> Answer {
-        let is_check = request.operation == Operation::Check;
-        let takes_slots = is_check && plan.slots().next().is_some();
-        let request = Arc::new(request);
-        let queued = self
-            .session()
-            .and_then(|session| Ok((session, session.client.send(Arc::clone(&request))?)));
-        let (session, sending) = match queued {
-            Ok(queued) => queued,
-            Err(error) => return Answer::Now(Err(error)),
-        };
-        let slots =
-            takes_slots.then(|| AskedSlots { session: Arc::clone(session), check: Some(request) });
-        let mut plan = plan.take();
-        Answer::Later(Box::pin(async move {
-            let outcome = sending.await.map(|reply| {
-                for (item, (balance, _)) in plan.items.iter_mut().zip(&reply.items) {
-                    item.balance = *balance;
-                }
-                if is_check && plan.fits() {
-                    for (own, (_, receipt)) in
-                        plan.items_and_receipts().1.iter_mut().zip(&reply.items)
-                    {
-                        own.redis = Some(*receipt);
-                    }
-                }
-                if let Some(slots) = slots {
-                    slots.answered(&plan);
-                }
-            });
-            (plan, outcome)
-        }))
-    }
-
-    fn settle(
-        &self,
-        session: &Session,
-        plan: &Plan<'_>,
-        adjustments: &[&Adjustment],
-    ) -> Confirmation {
-        let wanted = adjustments.iter().enumerate().filter_map(|(position, adjustment)| {
-            let Change::Overspend(Some(late)) = &adjustment.change else { return None };
-            Some((position, Arc::clone(late)))
-        });
-        session.settlements.submit_for(self.adjusting(plan, adjustments), wanted.collect())
-    }
-
-    fn adjusting(&self, plan: &Plan<'_>, adjustments: &[&Adjustment]) -> Request {
-        let items = adjustments.iter().map(|adjustment| {
-            let receipt = match &adjustment.change {
-                Change::Refund(receipts) => receipts.redis,
-                _ => None,
-            };
-            RequestItem {
-                key: plan.items[adjustment.at].key,
-                charge: adjustment.charge(plan),
-                receipt,
-            }
-        });
-        let limits = adjustments.iter().map(|adjustment| plan.items[adjustment.at].limit);
-        let keys = self.settings.keys.counters(&plan.definition, limits, &plan.context);
-        Request::new(Operation::Adjust, items, keys)
-    }
-
-    fn request(&self, operation: Operation, plan: &Plan<'_>) -> Request {
-        let limits = plan.items.iter().map(|item| item.limit);
-        let keys = self.settings.keys.counters(&plan.definition, limits, &plan.context);
-        Request::new(operation, plan.items.iter().map(Into::into), keys)
+    fn send(&self, request: &Request<'_>) -> Result<Answer, StoreError> {
+        let (session, Request { policy, context, items, .. }) = (self.session()?, *request);
+        let hash_slot = self.settings.keys.hash_slot_of(policy, context);
+        if request.action == Action::Reset {
+            items.iter().for_each(|item| session.leases.end_all(&item.key));
+        }
+        if session.settlements.is_behind() {
+            session.client.refusal(hash_slot, false).map_or(Ok(()), Err)?;
+            let keys: SmallVec<[_; 4]> = items.iter().map(|item| item.key).collect();
+            drop(session.settlements.send_ahead(
+                &self.settings.keys.tag(policy, context),
+                &keys,
+                false,
+            ));
+        }
+        if policy.has_slots {
+            items.iter().for_each(|item| session.leases.take_first(&item.key));
+        }
+        let (request, date) = (OwnedRequest::new(request), self.settings.clock.wall());
+        let operation = Operation::new(Body::Decide(Arc::clone(&request)), hash_slot);
+        let sending = session.client.send(Arc::clone(&operation))?;
+        let awaited = Awaited::new(Arc::clone(session), operation);
+        Ok(Answer::Later(Box::pin(async move {
+            let error = sending.await.err();
+            let outcome = outcome(&request.borrow(), awaited, error, date);
+            (request, outcome)
+        })))
     }
 
     fn session(&self) -> Result<&Arc<Session>, StoreError> {
@@ -190,27 +111,29 @@ impl RedisStore {
     }
 }
 
-/// Slots that Redis has been asked for. They are released unless the caller learns the answer, since
-/// the reply may be lost for good.
-struct AskedSlots {
-    session: Arc<Session>,
-    check: Option<Arc<Request>>,
-}
-
-impl AskedSlots {
-    fn answered(mut self, plan: &Plan<'_>) {
-        if let Some(check) = self.check.take().filter(|_| plan.fits()) {
-            self.session.leases.granted(&check, &plan.items);
+/// A reply counts even if it came just after its call was told of an error.
+fn outcome(
+    request: &Request<'_>,
+    mut awaited: Awaited,
+    error: Option<StoreError>,
+    date: Micros,
+) -> Outcome {
+    let Some(decision) = awaited.read() else {
+        let error = error
+            .unwrap_or_else(|| StoreError::new(Cause::Refused, "the reply is not the script's"));
+        let ran = Box::new(move || awaited.give_up(Some(date)));
+        return Err(Failure { error, doubt: Some(Doubt { date, ran }) });
+    };
+    if request.policy.has_slots && decision.is_admitted && request.check().is_some() {
+        let (Request { policy, context, items, .. }, keys) =
+            (*request, &awaited.session.settings.keys);
+        for (item, balance) in
+            items.iter().zip(&decision.balances).filter(|(item, _)| item.charge.kind.has_slots())
+        {
+            let names =
+                || (keys.tag(policy, context), keys.counter(policy, item.limit, context).into());
+            awaited.session.leases.hold(item, Some(balance.used), names);
         }
     }
-}
-
-impl Drop for AskedSlots {
-    fn drop(&mut self) {
-        if let Some(check) = self.check.take().filter(|check| check.is_sent.load(SeqCst)) {
-            self.session.settlements.submit(check.select(Operation::Adjust, |_, item| {
-                item.is_slot().then_some(RequestItem { receipt: Some(Receipt::default()), ..*item })
-            }));
-        }
-    }
+    Ok(decision)
 }

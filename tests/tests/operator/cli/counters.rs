@@ -57,7 +57,7 @@ async fn every_algorithm_reads_as_the_limiter_peeks_it() {
         permits.push(past.check(&policy, &ada.clone().project(project)).await.unwrap());
         clock.advance(7 * MINUTE);
     }
-    permits.pop().unwrap().settle(500).await;
+    permits.pop().unwrap().settle([("user:sliding:2h", 500), ("user:bucket:2h", 500)]).await;
     let service = tool.service();
     permits
         .extend(join_all([(); 2].map(|()| service.check(&held, &ada))).await.into_iter().flatten());

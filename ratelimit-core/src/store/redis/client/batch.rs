@@ -17,18 +17,19 @@ use super::protocol::Protocol;
 use super::survey;
 use crate::store::error::{Cause, StoreError};
 
-/// How long a reply is still listened for after its callers have given up, so that it can be undone.
-const LATE_REPLIES: Duration = Duration::from_secs(30);
+/// A silent connection is kept for the replies that it owes, which say what has run. One that is still
+/// open after this long has been forgotten by something on the way.
+const LATE_REPLIES: Duration = Duration::from_secs(3600);
 
 /// The result of each request of a batch, in order.
-pub(super) type Results<P> = Vec<Result<<P as Protocol>::Reply, NodeError>>;
+pub(super) type Results = Vec<Result<(), NodeError>>;
 
 /// Sends the jobs in as few commands as the node's placement allows. The future keeps the connection open.
 pub(super) fn run<'a, P: Protocol, I: Iterator<Item = &'a Job<P>>>(
     node: &Arc<NodeState<P>>,
     connection: &Arc<Connection>,
     jobs: I,
-) -> futures_util::future::BoxFuture<'static, Results<P>> {
+) -> futures_util::future::BoxFuture<'static, Results> {
     let placement = *node.placement.lock();
     let mut commands: Vec<Command<P>> = Vec::new();
     let mut command_of = Vec::new();
@@ -40,9 +41,9 @@ pub(super) fn run<'a, P: Protocol, I: Iterator<Item = &'a Job<P>>>(
         };
         let index = match (*route, placement) {
             (Route::Batched, Placement::Together) => *shared.entry("").or_insert_with(new_command),
-            (Route::Batched, _) => {
-                *shared.entry(P::tagged_prefix(request)).or_insert_with(new_command)
-            }
+            (Route::Batched, _) => *shared
+                .entry(node.common.protocol.tagged_prefix(request))
+                .or_insert_with(new_command),
             _ => new_command(),
         };
         commands[index].requests.push(Arc::clone(request));
@@ -54,12 +55,8 @@ pub(super) fn run<'a, P: Protocol, I: Iterator<Item = &'a Job<P>>>(
     let (node, connection) = (Arc::clone(node), Arc::clone(connection));
     Box::pin(async move {
         let running = commands.iter().map(|command| command.run(&node, &connection));
-        let mut results = join_all(running).await;
-        let next = |index: usize| match &mut results[index] {
-            Ok(replies) => Ok(replies.next().expect("a protocol replies to each request")),
-            Err(error) => Err(error.clone()),
-        };
-        command_of.into_iter().map(next).collect()
+        let results = join_all(running).await;
+        command_of.into_iter().map(|index| results[index].clone()).collect()
     })
 }
 
@@ -71,39 +68,30 @@ struct Command<P: Protocol> {
 }
 
 impl<P: Protocol> Command<P> {
-    async fn run(
-        &self,
-        node: &NodeState<P>,
-        connection: &Connection,
-    ) -> Result<std::vec::IntoIter<P::Reply>, NodeError> {
+    async fn run(&self, node: &NodeState<P>, connection: &Connection) -> Result<(), NodeError> {
         let longest = node.common.settings.timeout + LATE_REPLIES;
         match tokio::time::timeout(longest, self.send(node, connection)).await {
-            Ok(result) => result.map(Vec::into_iter),
+            Ok(result) => result,
             Err(_) => {
                 Err(explain(node, &std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
             }
         }
     }
 
-    async fn send(
-        &self,
-        node: &NodeState<P>,
-        connection: &Connection,
-    ) -> Result<Vec<P::Reply>, NodeError> {
-        let first = &*self.requests[0];
+    async fn send(&self, node: &NodeState<P>, connection: &Connection) -> Result<(), NodeError> {
+        let (protocol, first) = (&node.common.protocol, &*self.requests[0]);
         #[cfg(feature = "cluster")]
         if self.route == Route::Creating {
-            let created = migration::create_missing(connection, &P::keys(first)).await;
+            let created = migration::create_missing(connection, &protocol.keys(first)).await;
             created.map_err(|error| explain(node, &error))?;
         }
         // With the same first key in every command, a hash tag's keys stay on one server of any proxy.
         let routing_key = matches!(self.placement, Placement::ByFirstKey | Placement::Unknown)
-            .then(|| P::tagged_prefix(first));
+            .then(|| protocol.tagged_prefix(first));
         let commands =
             &mut connection.commands(!matches!(self.route, Route::Batched | Route::Alone));
-        let error = match node.common.protocol.run(&self.requests, routing_key, commands).await {
-            Ok(replies) => return Ok(replies),
-            Err(error) => error,
+        let Err(error) = protocol.run(&self.requests, routing_key, commands).await else {
+            return Ok(());
         };
         // The server has become a cluster since it was surveyed.
         if self.placement == Placement::Together && is_cross_slot(&error) {
@@ -114,7 +102,7 @@ impl<P: Protocol> Command<P> {
             // A request is alone once it has been told to try again, which a missing key can cause.
             #[cfg(feature = "cluster")]
             NodeError::Redirected(address, Route::Asking) if self.route == Route::Alone => {
-                match migration::have_all_left(connection, &P::keys(first)).await {
+                match migration::have_all_left(connection, &protocol.keys(first)).await {
                     Ok(true) => Err(NodeError::Redirected(address, Route::Creating)),
                     Ok(false) => Err(NodeError::TryAgain),
                     Err(error) => Err(explain(node, &error)),

@@ -49,7 +49,7 @@ struct Driver<P: Protocol> {
     attempts: u32,
     /// A probe of the present connection.
     probing: Attempt<()>,
-    replies: FuturesUnordered<BoxFuture<'static, (u64, Instant, Results<P>)>>,
+    replies: FuturesUnordered<BoxFuture<'static, (u64, Instant, Results)>>,
 }
 
 /// Serves the queue until its node is dropped.
@@ -156,7 +156,7 @@ impl<P: Protocol> Driver<P> {
     }
 
     /// Hands out a batch's results, and acts on what they say of the server.
-    fn finish(&mut self, id: u64, sent_at: Instant, results: Results<P>) {
+    fn finish(&mut self, id: u64, sent_at: Instant, results: Results) {
         let failure = results.iter().find_map(|result| match result {
             Err(NodeError::Failed(error)) => Some(error.cause()),
             _ => None,
@@ -179,7 +179,7 @@ impl<P: Protocol> Driver<P> {
         }
         for (mut job, result) in jobs.into_iter().zip(results) {
             match result {
-                Ok(reply) => job.succeed(reply, &self.node.common),
+                Ok(()) => job.succeed(),
                 Err(error) => job.fail(|| error),
             }
         }

@@ -4,8 +4,6 @@
 //! still be at the old node. But the old node creates no keys, so one that it lacks can only ever be at
 //! the importing node. Once the old node has said that of every key, the missing ones are made there, empty.
 
-use std::borrow::Cow;
-
 use redis::RedisResult;
 
 use super::connection::Connection;
@@ -15,10 +13,7 @@ use super::placement::send_all;
 const EMPTY_KEY_LIFETIME_MS: u32 = 2_000;
 
 /// Asks the old node for each key alone, since Redis 6.2 redirects a command if any one is missing.
-pub(super) async fn have_all_left(
-    connection: &Connection,
-    keys: &[Cow<'_, str>],
-) -> RedisResult<bool> {
+pub(super) async fn have_all_left(connection: &Connection, keys: &[String]) -> RedisResult<bool> {
     let mut pipeline = redis::pipe();
     for key in keys {
         pipeline.cmd("MGET").arg(&**key);
@@ -28,10 +23,7 @@ pub(super) async fn have_all_left(
 }
 
 /// Makes the keys that the importing node lacks. If it refuses, it refuses the request too.
-pub(super) async fn create_missing(
-    connection: &Connection,
-    keys: &[Cow<'_, str>],
-) -> RedisResult<()> {
+pub(super) async fn create_missing(connection: &Connection, keys: &[String]) -> RedisResult<()> {
     let mut pipeline = redis::pipe();
     for key in keys {
         pipeline.cmd("ASKING");

@@ -43,7 +43,7 @@ pub(super) enum NodeError {
     TryAgain,
 }
 
-pub(super) type ReplyReceiver<P> = oneshot::Receiver<Result<Unread<P>, NodeError>>;
+pub(super) type ReplyReceiver = oneshot::Receiver<Result<(), NodeError>>;
 
 /// The driver runs until this is dropped.
 pub(super) struct Node<P: Protocol> {
@@ -70,6 +70,14 @@ pub(super) struct NodeState<P: Protocol> {
     pub(super) shed: StoreError,
 }
 
+impl<P: Protocol> NodeState<P> {
+    /// Returns why a request would now be refused at once. Whoever makes urgent ones bounds their number.
+    pub(super) fn refusal(&self, is_urgent: bool) -> Option<StoreError> {
+        let is_shed = || !is_urgent && self.queued.load(Relaxed) >= self.queue_limit.load(Relaxed);
+        self.breaker.error().or_else(|| is_shed().then(|| self.shed.clone()))
+    }
+}
+
 impl<P: Protocol> Node<P> {
     /// Returns a node, and the end of its queue that the driver reads.
     pub(super) fn new(
@@ -86,7 +94,7 @@ impl<P: Protocol> Node<P> {
         };
         let state = NodeState {
             breaker: Breaker::new(address.to_string(), Arc::clone(&common.report)),
-            probe: Arc::new(common.protocol.probe(&ALL_HASH_SLOTS)).into(),
+            probe: common.protocol.probe(&ALL_HASH_SLOTS).into(),
             placement: placement.into(),
             connection: Mutex::default(),
             surveyed_at: Instant::now().into(),
@@ -109,16 +117,13 @@ impl<P: Protocol> Node<P> {
         &self,
         request: &Arc<P::Request>,
         route: Route,
-    ) -> Result<ReplyReceiver<P>, StoreError> {
+    ) -> Result<ReplyReceiver, StoreError> {
         let state = &*self.state;
-        if let Some(error) = state.breaker.error() {
+        let is_urgent = P::is_urgent(request);
+        if let Some(error) = state.refusal(is_urgent) {
             return Err(error);
         }
-        // Whoever makes urgent requests bounds their number.
-        if !P::is_urgent(request) {
-            if state.queued.load(Relaxed) >= state.queue_limit.load(Relaxed) {
-                return Err(state.shed.clone());
-            }
+        if !is_urgent {
             state.queued.fetch_add(1, Relaxed);
         }
         let (job, receiver) = Job::new(Arc::clone(request), route);
@@ -134,11 +139,11 @@ pub(super) struct Job<P: Protocol> {
     pub(super) route: Route,
     work: Work,
     /// This is `None` once the caller has been told of an error.
-    caller: Option<oneshot::Sender<Result<Unread<P>, NodeError>>>,
+    caller: Option<oneshot::Sender<Result<(), NodeError>>>,
 }
 
 impl<P: Protocol> Job<P> {
-    pub(super) fn new(request: Arc<P::Request>, route: Route) -> (Self, ReplyReceiver<P>) {
+    pub(super) fn new(request: Arc<P::Request>, route: Route) -> (Self, ReplyReceiver) {
         let (caller, receiver) = oneshot::channel();
         (Self { work: P::work(&request).max(1), request, route, caller: Some(caller) }, receiver)
     }
@@ -149,11 +154,11 @@ impl<P: Protocol> Job<P> {
         }
     }
 
-    pub(super) fn succeed(self, reply: P::Reply, common: &Arc<Common<P>>) {
-        let reply =
-            Unread { request: self.request, reply: Some(reply), common: Arc::clone(common) };
+    /// The request is let go first, so that its caller's thread is the one to free it.
+    pub(super) fn succeed(self) {
+        drop(self.request);
         if let Some(caller) = self.caller {
-            drop(caller.send(Ok(reply)));
+            drop(caller.send(Ok(())));
         }
     }
 }
@@ -169,26 +174,5 @@ impl<P: Protocol> schedule::Job for Job<P> {
 
     fn is_abandoned(&self) -> bool {
         self.caller.as_ref().is_none_or(oneshot::Sender::is_closed)
-    }
-}
-
-/// A reply on its way to the caller. If it is dropped unread, the client's owner is told.
-pub(super) struct Unread<P: Protocol> {
-    request: Arc<P::Request>,
-    reply: Option<P::Reply>,
-    common: Arc<Common<P>>,
-}
-
-impl<P: Protocol> Unread<P> {
-    pub(super) fn read(mut self) -> P::Reply {
-        self.reply.take().expect("only this method and `drop` take it")
-    }
-}
-
-impl<P: Protocol> Drop for Unread<P> {
-    fn drop(&mut self) {
-        if let Some(reply) = self.reply.take() {
-            (self.common.on_unread)(&self.request, reply);
-        }
     }
 }

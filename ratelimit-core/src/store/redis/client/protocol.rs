@@ -18,17 +18,16 @@ pub(crate) type Layout = Vec<(RangeInclusive<u16>, ConnectionAddr)>;
 
 pub(crate) trait Protocol: Send + Sync + 'static {
     type Request: Send + Sync + 'static;
-    type Reply: Send + Sync + 'static;
 
     /// Returns the hash slot of all the request's keys. It is 0 outside a cluster.
     fn hash_slot(request: &Self::Request) -> u16;
 
     /// Returns how all the request's keys start, up to the end of their hash tag. No key has this name.
-    fn tagged_prefix(request: &Self::Request) -> &str;
+    fn tagged_prefix<'a>(&self, request: &'a Self::Request) -> &'a str;
 
     /// Returns the request's keys. It must take one that is empty as it takes one that is missing.
     #[cfg(feature = "cluster")]
-    fn keys(request: &Self::Request) -> Vec<std::borrow::Cow<'_, str>>;
+    fn keys(&self, request: &Self::Request) -> Vec<String>;
 
     /// Returns a key that the client may write and delete, with a hash tag made from `tag`.
     fn trial_key(&self, tag: u64, name: u64) -> String;
@@ -40,9 +39,9 @@ pub(crate) trait Protocol: Send + Sync + 'static {
     fn is_urgent(request: &Self::Request) -> bool;
 
     /// Returns a request in one of these hash slots that fails unless the server can serve any other.
-    fn probe(&self, hash_slots: &RangeInclusive<u16>) -> Self::Request;
+    fn probe(&self, hash_slots: &RangeInclusive<u16>) -> Arc<Self::Request>;
 
-    /// Runs requests as one command, and returns a reply for each request, in order.
+    /// Runs requests as one command, and leaves each one's reply in it, even if its caller has gone.
     ///
     /// A `routing_key` must be the command's first key, and is otherwise not used.
     fn run(
@@ -50,18 +49,14 @@ pub(crate) trait Protocol: Send + Sync + 'static {
         requests: &[Arc<Self::Request>],
         routing_key: Option<&str>,
         commands: &mut Commands,
-    ) -> impl Future<Output = RedisResult<Vec<Self::Reply>>> + Send;
+    ) -> impl Future<Output = RedisResult<()>> + Send;
 }
-
-type OnUnread<P> = dyn Fn(&<P as Protocol>::Request, <P as Protocol>::Reply) + Send + Sync;
 
 /// What all the nodes of one client share.
 pub(super) struct Common<P: Protocol> {
     pub(super) protocol: P,
     pub(super) settings: Arc<Settings>,
     pub(super) report: Report,
-    /// This is given each reply whose caller has left or has been told of an error.
-    pub(super) on_unread: Box<OnUnread<P>>,
     /// This is notified when a node has a new connection, or its breaker closes.
     pub(super) reconnected: Notify,
 }

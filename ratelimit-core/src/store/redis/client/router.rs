@@ -34,7 +34,7 @@ pub(crate) struct Client<P: Protocol> {
 }
 
 /// A request that is in a node's queue.
-type Queued<P> = (Arc<Node<P>>, ReplyReceiver<P>);
+type Queued<P> = (Arc<Node<P>>, ReplyReceiver);
 
 impl<P: Protocol> Client<P> {
     pub(super) fn new(common: Common<P>, runtime: &'static Handle) -> Self {
@@ -58,7 +58,7 @@ impl<P: Protocol> Client<P> {
             if !served.clone().any(|hash_slots| hash_slots.contains(&P::hash_slot(&probe)))
                 && let Some(widest) = served.max_by_key(|hash_slots| hash_slots.len())
             {
-                *probe = Arc::new(self.common.protocol.probe(widest));
+                *probe = self.common.protocol.probe(widest);
             }
         }
         self.nodes
@@ -94,7 +94,7 @@ impl<P: Protocol> Client<P> {
     pub(crate) fn send(
         self: &Arc<Self>,
         request: Arc<P::Request>,
-    ) -> Result<impl Future<Output = Result<P::Reply, StoreError>> + use<P>, StoreError> {
+    ) -> Result<impl Future<Output = Result<(), StoreError>> + use<P>, StoreError> {
         self.send_by(request, Route::Batched)
     }
 
@@ -115,7 +115,7 @@ impl<P: Protocol> Client<P> {
         self: &Arc<Self>,
         request: Arc<P::Request>,
         route: Route,
-    ) -> Result<impl Future<Output = Result<P::Reply, StoreError>> + use<P>, StoreError> {
+    ) -> Result<impl Future<Output = Result<(), StoreError>> + use<P>, StoreError> {
         let queued = self.enqueue(&request, route).transpose()?;
         let client = Arc::clone(self);
         Ok(async move {
@@ -129,8 +129,12 @@ impl<P: Protocol> Client<P> {
 
     /// Returns whether requests for this hash slot are now refused without waiting.
     pub(crate) fn is_failing(&self, hash_slot: u16) -> bool {
-        let is_open = self.with_node(hash_slot, |node| Ok(node.state.breaker.is_open()));
-        is_open.is_some_and(|is_open| is_open.unwrap_or(true))
+        self.refusal(hash_slot, true).is_some()
+    }
+
+    /// Returns why a request for this hash slot would now be refused without waiting, if it would.
+    pub(crate) fn refusal(&self, hash_slot: u16, is_urgent: bool) -> Option<StoreError> {
+        self.with_node(hash_slot, |node| node.state.refusal(is_urgent).map_or(Ok(()), Err))?.err()
     }
 
     /// Returns the connection to a hash slot's node once there is one, or `None` if that is failing.
@@ -160,12 +164,12 @@ impl<P: Protocol> Client<P> {
         &self,
         request: &Arc<P::Request>,
         mut queued: Queued<P>,
-    ) -> Result<P::Reply, StoreError> {
+    ) -> Result<(), StoreError> {
         let mut redirections = None;
         loop {
             let (node, reply) = queued;
             match reply.await {
-                Ok(Ok(reply)) => return Ok(reply.read()),
+                Ok(Ok(())) => return Ok(()),
                 Ok(Err(NodeError::Failed(error))) => return Err(error),
                 Err(_) => {
                     let detail = "the connection was given up";

@@ -9,12 +9,10 @@ use crate::store::error::{Cause, StoreError};
 use crate::store::event::Report;
 
 impl<P: Protocol> Client<P> {
-    /// `on_unread` is given each reply whose caller has left or has been told of an error.
     pub(crate) fn start(
         protocol: P,
         settings: &Arc<Settings>,
         report: Report,
-        on_unread: impl Fn(&P::Request, P::Reply) + Send + Sync + 'static,
     ) -> Result<Arc<Self>, StoreError> {
         let runtime = crate::background::runtime().map_err(|error| {
             StoreError::new(Cause::Connection, format!("cannot start the Redis thread: {error}"))
@@ -23,7 +21,6 @@ impl<P: Protocol> Client<P> {
             protocol,
             settings: Arc::clone(settings),
             report,
-            on_unread: Box::new(on_unread),
             reconnected: tokio::sync::Notify::new(),
         };
         let client = Arc::new(Self::new(common, runtime));

@@ -4,15 +4,14 @@
 //! tag, the algorithm and window with any name after a dot, and each field with its value.
 
 use std::fmt::Write;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
-use smallvec::SmallVec;
 
 use crate::algorithm::Stored;
-use crate::context::{Content, Field, RateContext};
+use crate::context::{Content, Field, Layers};
 use crate::policy::{Definition, LimitDefinition};
-use crate::time;
 
 const VERSION: &str = "1";
 
@@ -37,38 +36,18 @@ const ESCAPED: &AsciiSet = &CONTROLS
     .add(b'{')
     .add(b'}');
 
-/// The keys of one request.
-#[derive(Debug)]
-pub(crate) struct Keys {
-    text: String,
-    /// Where each key is in `text`.
-    spans: SmallVec<[Range<usize>; 4]>,
-    /// The hash slot of them all, which is 0 outside a cluster.
+/// What the keys that can be acted on together start with, up to the end of their hash tag.
+#[derive(Clone, Debug)]
+pub(crate) struct Tag {
+    pub(crate) text: Arc<str>,
+    /// This is 0 outside a cluster.
     pub(crate) hash_slot: u16,
 }
 
-impl Keys {
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.spans.iter().map(|span| &self.text[span.clone()])
-    }
-
-    /// Returns what every key starts with, up to the end of the hash tag.
-    pub(crate) fn tagged_prefix(&self) -> &str {
-        self.text.split_inclusive('}').next().unwrap_or_default()
-    }
-
-    /// Returns the keys at these indexes.
-    pub(crate) fn select(&self, indexes: impl Iterator<Item = usize>) -> Self {
-        let spans = indexes.map(|index| self.spans[index].clone()).collect();
-        Self { text: self.text.clone(), spans, hash_slot: self.hash_slot }
-    }
-
-    /// Adds the key of a settlement's marker, with the same hash tag as the counters.
-    pub(crate) fn push_marker(&mut self, owner: u64, marker: u32) {
-        let (start, tag_end) = (self.text.len(), self.text.find('}').unwrap_or_default());
-        self.text.extend_from_within(..=tag_end);
-        put(&mut self.text, format_args!(":m:{owner:016x}.{marker}"));
-        self.spans.push(start..self.text.len());
+impl Tag {
+    /// Returns the key with this tag and this name.
+    pub(crate) fn key(&self, name: impl std::fmt::Display) -> String {
+        format!("{}:{name}", self.text)
     }
 }
 
@@ -80,7 +59,6 @@ pub(crate) struct KeyFormat {
     /// Everything before the hash tag's text.
     pub(super) start: String,
     ipv6_prefix: u8,
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     is_cluster: bool,
 }
 
@@ -94,61 +72,78 @@ impl KeyFormat {
         }
     }
 
-    /// Returns the keys of the limits at these indexes, whose fields are all in `context`.
-    pub(crate) fn counters(
+    /// Returns the tag of a policy's keys for this caller.
+    pub(crate) fn tag(&self, definition: &Definition, context: Layers<'_>) -> Tag {
+        let mut text = String::new();
+        self.put_tag(&mut text, definition, context);
+        Tag {
+            hash_slot: self.hash_slot(&text[self.start.len()..text.len() - 1]),
+            text: text.into(),
+        }
+    }
+
+    /// Returns that tag's hash slot, and spells it only in a cluster.
+    pub(crate) fn hash_slot_of(&self, definition: &Definition, context: Layers<'_>) -> u16 {
+        if self.is_cluster { self.tag(definition, context).hash_slot } else { 0 }
+    }
+
+    /// Returns the key of the limit at this index, whose fields are all in `context`.
+    pub(crate) fn counter(
         &self,
         definition: &Definition,
-        limits: impl Iterator<Item = usize>,
-        context: &RateContext,
-    ) -> Keys {
-        let mut text = String::with_capacity(256);
-        text.extend([&*self.start, &*definition.name]);
-        if let Some(field) = &definition.partition {
-            text.push('/');
-            put_value(&mut text, field, context, self.ipv6_prefix);
-        }
-        let hash_slot = self.hash_slot(&text[self.start.len()..]);
-        text.push_str("}:");
-        let common = text.len();
+        limit: usize,
+        context: Layers<'_>,
+    ) -> String {
+        let mut text = String::with_capacity(96);
+        self.put_counter(&mut text, definition, limit, context);
+        text
+    }
 
+    pub(crate) fn put_counter(
+        &self,
+        text: &mut String,
+        definition: &Definition,
+        limit: usize,
+        context: Layers<'_>,
+    ) {
+        self.put_tag(text, definition, context);
         let stems =
             definition.key_stems.get_or_init(|| definition.limits.iter().map(stem).collect());
-        let mut spans = SmallVec::new();
-        for index in limits {
-            let start = text.len();
-            text.extend_from_within(..common);
-            text.push_str(&stems[index]);
-            for (at, field) in definition.limits[index].fields.iter().enumerate() {
-                if at > 0 {
-                    put_name(&mut text, ',', field);
-                }
-                put_value(&mut text, field, context, self.ipv6_prefix);
+        text.push_str(&stems[limit]);
+        for (at, field) in definition.limits[limit].fields.iter().enumerate() {
+            if at > 0 {
+                put_name(text, ',', field);
             }
-            spans.push(start..text.len());
+            put_value(text, field, context, self.ipv6_prefix);
         }
-        Keys { text, spans, hash_slot }
     }
 
-    /// Returns a key in one of `hash_slots` that no counter has, to try whether a node takes writes.
-    pub(crate) fn probe(&self, hash_slots: &RangeInclusive<u16>) -> Keys {
+    fn put_tag(&self, text: &mut String, definition: &Definition, context: Layers<'_>) {
+        text.push_str(&self.start);
+        text.push_str(&definition.name);
+        if let Some(field) = &definition.partition {
+            text.push('/');
+            put_value(text, field, context, self.ipv6_prefix);
+        }
+        text.push('}');
+    }
+
+    /// Returns a tag in one of `hash_slots`, for a key that tries whether a node takes writes.
+    pub(crate) fn probe(&self, hash_slots: &RangeInclusive<u16>) -> Tag {
         // The decimal numbers below 200,000 cover all 16,384 hash slots.
         let mut tags = (0..200_000).map(|number: u32| number.to_string());
-        let tag = tags.find(|tag| hash_slots.contains(&self.hash_slot(tag))).unwrap_or_default();
-        let text = format!("{}{tag}}}:probe", self.start);
-        let spans = std::iter::once(0..text.len()).collect();
-        Keys { spans, text, hash_slot: self.hash_slot(&tag) }
+        self.plain_tag(
+            &tags.find(|tag| hash_slots.contains(&self.hash_slot(tag))).unwrap_or_default(),
+        )
     }
 
-    /// Returns the keys of the fleet's lists, in the script's order. No policy's name has an `@`.
-    pub(crate) fn lists(&self) -> Keys {
-        const TAG: &str = "@fleet";
-        let mut text = String::new();
-        let spans = ["version", "overrides", "changes", "policies"].map(|list| {
-            let start = text.len();
-            text.extend([&self.start, TAG, "}:", list]);
-            start..text.len()
-        });
-        Keys { text, spans: spans.into(), hash_slot: self.hash_slot(TAG) }
+    /// Returns the tag of the fleet's lists. No policy's name has an `@`.
+    pub(crate) fn lists(&self) -> Tag {
+        self.plain_tag("@fleet")
+    }
+
+    fn plain_tag(&self, tag: &str) -> Tag {
+        Tag { text: format!("{}{tag}}}", self.start).into(), hash_slot: self.hash_slot(tag) }
     }
 
     /// Returns a key that no counter has, to try where a server or a proxy keeps it.
@@ -174,12 +169,12 @@ pub(crate) fn side_key(counter: &str, side: &str) -> String {
 
 /// Returns the part of a limit's keys between the hash tag and the first value.
 fn stem(limit: &LimitDefinition) -> String {
-    let mut text = char::from(Stored::of(limit.kind).letter).to_string();
-    time::spell_window(&mut text, limit.kind, limit.window);
+    let mut text = format!(":{}", char::from(Stored::of(limit.kind).letter));
+    text.push_str(&limit.kind.spell_window(limit.description.window));
     if let Some(member) = &limit.member {
         text.extend(["(", member.name(), ")"]);
     }
-    if let Some(name) = limit.name() {
+    if let Some(name) = &limit.description.name {
         text.extend([".", name]);
     }
     if let Some(field) = limit.fields.first() {
@@ -200,7 +195,7 @@ fn put_name(text: &mut String, separator: char, field: &Field) {
     text.push('=');
 }
 
-pub(super) fn put_value(text: &mut String, field: &Field, context: &RateContext, ipv6_prefix: u8) {
+pub(super) fn put_value(text: &mut String, field: &Field, context: Layers<'_>, ipv6_prefix: u8) {
     match context.packed(field).grouped(ipv6_prefix).content() {
         Content::Text(bytes) => text.extend(percent_encode(bytes, ESCAPED)),
         Content::Uuid(_) => text.extend(context.text(field)),
@@ -230,12 +225,17 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
+    use crate::RateContext;
+    use crate::description::{Description, LimitDescription};
     use crate::grammar::Kind;
 
     #[test]
     fn different_values_never_share_a_key_or_leave_the_hash_tag() {
-        let limit = LimitDefinition::new(&["a", "b"], Kind::Sliding, time::SECOND, "");
-        let definition = Definition::new("p", true, [limit].into(), Some(Field::new("a")));
+        let limits =
+            vec![LimitDescription::new(vec!["a".into(), "b".into()], Kind::Sliding, 1_000)];
+        let description =
+            Description { limits, partition: Some("a".into()), ..Description::default() };
+        let definition = Definition::new("p", description);
         let long = "x".repeat(31);
         let pieces =
             ["", "x", ":", ",", "=", ",b=", "{", "}", "%", "%2C", "#", " ", "\n", "é", &long];
@@ -246,15 +246,10 @@ mod tests {
                 (0..rng.usize(..5)).map(|_| pieces[rng.usize(..pieces.len())]).collect()
             });
             let context = RateContext::new().with("a", &values[0]).with("b", &values[1]);
-            let keys = KeyFormat::new("rl", 64, true).counters(&definition, 0..1, &context);
-            let key = keys.names().next().unwrap();
+            let key = KeyFormat::new("rl", 64, true).counter(&definition, 0, (&context).into());
             assert!(key.bytes().all(|byte| byte.is_ascii_graphic()), "{key}");
             assert_eq!(key.matches(['{', '}']).count(), 2, "{key}");
-            assert_eq!(
-                *seen.entry(key.to_owned()).or_insert_with(|| values.clone()),
-                values,
-                "{key}"
-            );
+            assert_eq!(*seen.entry(key.clone()).or_insert_with(|| values.clone()), values, "{key}");
         }
     }
 

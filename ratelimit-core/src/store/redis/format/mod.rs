@@ -8,7 +8,7 @@ mod parsed_key;
 mod value;
 
 pub(super) use self::keys::side_key;
-pub(crate) use self::keys::{KeyFormat, Keys};
+pub(crate) use self::keys::{KeyFormat, Tag};
 #[cfg(feature = "overrides")]
 pub use self::parsed_key::StoredValue;
 pub(super) use self::value::{HEADER, HORIZON, lua_format, size};

@@ -8,9 +8,9 @@ use percent_encoding::percent_decode_str;
 use super::keys::{KeyFormat, SHORT_NAMES, put_value};
 use crate::algorithm::Stored;
 use crate::context::{Field, RateContext};
+use crate::description::LimitDescription;
 use crate::grammar::{Counts, Kind, check_field, check_limit_name};
 use crate::policy::LimitDefinition;
-use crate::time::MILLISECOND;
 
 /// What a counter's key says of it.
 #[derive(Debug)]
@@ -52,7 +52,7 @@ impl KeyFormat {
             _ => (limit, ""),
         };
         let window = if kind.has_window() {
-            kind.parse_window(window).ok()? * MILLISECOND
+            kind.parse_window(window).ok()?
         } else {
             window.is_empty().then_some(0)?
         };
@@ -64,9 +64,15 @@ impl KeyFormat {
         let (fields, values): (Vec<_>, Vec<_>) = pairs.collect::<Option<_>>()?;
         let is_valid = fields.is_sorted_by(|a, b| a < b)
             && (kind.counts() != Counts::Values || check_field(member).is_ok());
-        let limit = is_valid.then(|| LimitDefinition::new(&fields, kind, window, member))?;
-        let limit = limit.named(name);
-        Some(ParsedKey { key, policy, limit, values })
+        let given = |text: &str| (!text.is_empty()).then(|| text.into());
+        let limit =
+            LimitDescription::new(fields.into_iter().map(Into::into).collect(), kind, window);
+        let limit = LimitDefinition::new(LimitDescription {
+            member: given(member),
+            name: given(name),
+            ..limit
+        });
+        is_valid.then_some(ParsedKey { key, policy, limit, values })
     }
 }
 
@@ -83,7 +89,7 @@ impl StoredValue {
     #[must_use]
     pub fn of(field: &str, context: &RateContext, ipv6_prefix: u8) -> Self {
         let mut text = String::new();
-        put_value(&mut text, &Field::new(field), context, ipv6_prefix.clamp(1, 128));
+        put_value(&mut text, &Field::new(field), context.into(), ipv6_prefix.clamp(1, 128));
         Self(text)
     }
 

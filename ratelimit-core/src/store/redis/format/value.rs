@@ -33,7 +33,6 @@ pub(crate) fn lua_format(sizes: &[usize]) -> String {
 pub(super) mod read {
     use super::{HEADER, HORIZON, size};
     use crate::algorithm::{Balance, Charge, Column, Counter, Detail, Stored};
-    use crate::grammar::Kind;
     use crate::policy::LimitDefinition;
     use crate::time::Micros;
 
@@ -73,7 +72,7 @@ pub(super) mod read {
             let counter = Counter::restore(&charge, used, &records, now)?;
             let (number, capacity) = counter.numbers();
             let mut balance = counter.balance(counter.wait(&charge, now), now);
-            if kind == Kind::Ban {
+            if kind.has_steps() {
                 // A ban in force is stored as overspent.
                 balance.used = balance.used.min(capacity);
             }
@@ -118,7 +117,11 @@ mod tests {
             (Kind::Calendar, put(&[(now + SECOND, 7)])),
             (Kind::Ban, put(&[(now, 7), (now + SECOND, 7), (1, 1)])),
         ] {
-            let limit = LimitDefinition::new(&["user"], kind, 60 * SECOND, "project");
+            let limit = LimitDefinition::new(crate::description::LimitDescription::new(
+                Vec::new(),
+                kind,
+                60_000,
+            ));
             let sound = [put(&[(Stored::of(kind).letter.into(), 1), (7, 3), (2, 5), (2, 6)]), body]
                 .concat();
             assert!(StoredCounter::read(&limit, &sound, now).unwrap().balance.wait > 0, "{kind:?}");

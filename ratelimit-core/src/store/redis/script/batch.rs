@@ -1,177 +1,231 @@
-//! Packs requests into one call of the script, and unpacks its reply. `prelude.lua` has the format.
+//! Packs operations into one call of the script. `prelude.lua` has the format.
 //!
 //! Redis's processor is the bottleneck, so it is told nothing twice: no key, no charge, no check.
 
-use std::borrow::Cow;
+use std::sync::Arc;
 
 use ahash::RandomState;
 use hashbrown::HashMap;
 
-use super::charge::{Charges, double};
-use super::request::{Operation, Reply, Request, RequestItem};
-use crate::algorithm::{Balance, CHARGED_MODULUS, Receipt, Stored};
-use crate::store::plan::Key;
-use crate::store::redis::format::side_key;
+use super::charge::{Charges, Usage, double};
+use super::operation::{Body, NamedChange, Operation};
+use super::source::Code;
+use crate::algorithm::{Charge, Issuer, Receipt, Stored};
+use crate::store::redis::format::{KeyFormat, side_key};
+use crate::store::request::{Action, Item, Key, Request, Wants};
+use crate::store::settlement::Effect;
 use crate::time::Micros;
 
-/// The bytes of the script's `BALANCE`.
-const BALANCE_SIZE: usize = 1 + 6 * 8;
-
-/// The script's arguments for some requests of one hash slot.
+/// The script's arguments for some operations of one hash slot.
 pub(super) struct Batch<'a> {
-    pub(super) keys: Vec<Cow<'a, str>>,
-    /// Each key's index from 1, and the latest group that has it.
-    known_keys: HashMap<Key, (usize, usize), RandomState>,
+    format: &'a KeyFormat,
+    /// The names of the keys, one after another, and where each ends.
+    names: String,
+    ends: Vec<usize>,
+    /// Each counter's index from 1, and the latest group that has it.
+    counters: HashMap<Key, (i64, usize), RandomState>,
+    markers: HashMap<&'a str, i64, RandomState>,
     charges: Charges<'a>,
-    groups: Vec<Group<'a>>,
+    sides: Vec<i64>,
+    words: Vec<i64>,
+    /// The positions of the words that are dates by our clock, and must be moved to Redis's.
+    dates: Vec<usize>,
+    pub(super) groups: Vec<Group<'a>>,
     /// A check may not join a group before this one, or it would overtake another operation.
     first_open: usize,
-    /// The index of each item's key and of its charge.
-    items: Vec<[usize; 2]>,
-    /// What only some operations have: markers, and the members of renewals.
-    details: Vec<u8>,
-    pub(super) reply_size: usize,
 }
 
-/// Equal requests, which the script decides together.
-struct Group<'a> {
-    request: &'a Request,
-    callers: u8,
-    first_item: usize,
-    /// Where its answers start in the reply.
-    offset: usize,
-}
-
-/// Where a request's answers are in the reply to its batch.
-pub(super) struct Position {
-    offset: usize,
-    /// How many requests are ahead of it in its group.
-    rank: u8,
+/// Equal operations, which the script decides together.
+pub(super) struct Group<'a> {
+    pub(super) operation: &'a Operation,
+    pub(super) callers: u8,
+    first_word: usize,
 }
 
 impl<'a> Batch<'a> {
-    pub(super) fn with_capacity(requests: usize) -> Self {
-        Self {
-            keys: Vec::with_capacity(3 * requests),
-            known_keys: HashMap::with_capacity_and_hasher(3 * requests, RandomState::new()),
-            charges: Charges::default(),
-            groups: Vec::with_capacity(requests),
+    /// A `routing_key` becomes the first key, and is not used.
+    pub(super) fn new(format: &'a KeyFormat, routing_key: Option<&str>, operations: usize) -> Self {
+        let (markers, charges, sides, dates) = Default::default();
+        let mut batch = Self {
+            format,
+            names: String::with_capacity(128 * operations),
+            ends: Vec::with_capacity(3 * operations),
+            counters: HashMap::with_capacity_and_hasher(3 * operations, RandomState::new()),
+            words: Vec::with_capacity(9 * operations),
+            groups: Vec::with_capacity(operations),
             first_open: 0,
-            details: Vec::new(),
-            reply_size: 0,
-            items: Vec::with_capacity(3 * requests),
-        }
+            markers,
+            charges,
+            sides,
+            dates,
+        };
+        routing_key.into_iter().for_each(|key| _ = batch.add_key(key));
+        batch
     }
 
-    pub(super) fn add(&mut self, request: &'a Request) -> Position {
-        if let Some(group) = self.equal_check(request) {
+    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.ends
+            .iter()
+            .scan(0, |start, end| Some(&self.names[std::mem::replace(start, *end)..*end]))
+    }
+
+    /// Returns the operation's group, and how many are ahead of it there.
+    pub(super) fn add(&mut self, operation: &'a Operation) -> (usize, u8) {
+        if let Some(at) = self.equal_check(operation) {
+            let group = &mut self.groups[at];
             group.callers += 1;
-            return Position { offset: group.offset, rank: group.callers - 1 };
+            self.words[group.first_word + 1] = group.callers.into();
+            return (at, group.callers - 1);
         }
-        let (group, first_item, offset) = (self.groups.len(), self.items.len(), self.reply_size);
-        self.reply_size += request.items.len() * BALANCE_SIZE + request.operation.members().len();
-        self.groups.push(Group { request, callers: 1, first_item, offset });
-        if request.operation != Operation::Check {
+        self.groups.push(Group { operation, callers: 1, first_word: self.words.len() });
+        match &operation.body {
+            Body::Decide(request) => self.add_request(&request.borrow()),
+            Body::Settle { marker, number, previous, changes } => {
+                let marker = marker.as_deref().map_or(0, |marker| self.add_marker(marker));
+                let [number, previous] = [*number, *previous].map(u64::cast_signed);
+                self.words.extend([
+                    Code::Settle as i64,
+                    marker,
+                    number,
+                    previous,
+                    count(changes.len()),
+                ]);
+                changes.iter().for_each(|change| self.add_change(change));
+            }
+            Body::Renew { key, item, members, .. } => {
+                self.words.extend([Code::Renew as i64, 1]);
+                self.add_item(item, Usage::Renewing(members), |names| names.push_str(key));
+            }
+            Body::Probe(key) => {
+                let key = self.add_key(key);
+                self.words.extend([Code::Probe as i64, key]);
+            }
+        }
+        if as_check(operation).is_none() {
             self.first_open = self.groups.len();
         }
-        for (at, (item, name)) in request.items.iter().zip(request.keys.names()).enumerate() {
-            let (key, latest_group) = self.known_keys.entry(item.key).or_insert_with(|| {
-                self.keys.push(name.into());
-                let index = self.keys.len();
-                let side = Stored::of(item.charge.kind).side_key;
-                self.keys.extend(side.map(|side| side_key(name, side).into()));
-                (index, group)
-            });
-            *latest_group = group;
-            let ban = request.bans.iter().find(|ban| ban.at == at);
-            self.items.push([*key, self.charges.index(item, ban)]);
-        }
-        self.keys.extend(request.keys.names().skip(request.items.len()).map(Into::into));
-        match &request.operation {
-            Operation::Settle { number } => {
-                self.details.extend(word(self.keys.len()));
-                self.details.extend(double(Some(*number)));
-            }
-            Operation::Renew { members, .. } => {
-                self.details.extend(word(members.len()));
-                self.details.extend(members.as_flattened());
-            }
-            Operation::Probe => self.details.extend(word(self.keys.len())),
-            _ => {}
-        }
-        Position { offset, rank: 0 }
+        (self.groups.len() - 1, 0)
     }
 
-    /// Returns an earlier group that asks the same of the same counters, if `request` may join it.
-    fn equal_check(&mut self, request: &Request) -> Option<&mut Group<'a>> {
-        let counts_members = request.items.iter().any(|item| item.charge.kind.has_members());
-        if request.operation != Operation::Check || counts_members {
-            return None;
+    fn add_request(&mut self, request: &Request<'a>) {
+        let (Request { policy, context, items, action, .. }, format) = (*request, self.format);
+        let (head, may_ban, length): (&[_], _, _) = match action {
+            Action::Check(check) => {
+                let code =
+                    if check.wants == Wants::Verdict { Code::BriefCheck } else { Code::Check };
+                (&[code as i64, 1], check.starts_bans, None)
+            }
+            Action::Peek => (&[Code::Peek as i64], false, None),
+            Action::Reset => (&[Code::Reset as i64], false, None),
+            Action::Ban(length) => (&[Code::Impose as i64], true, length),
+        };
+        self.words.extend(head);
+        self.words.push(count(items.len()));
+        for item in items {
+            let usage = if may_ban && item.charge.kind.has_steps() {
+                Usage::Banning {
+                    causes: request.causes(item),
+                    length,
+                    steps: &policy.limits[item.limit].steps,
+                }
+            } else {
+                Usage::Plain
+            };
+            self.add_item(item, usage, |names| {
+                format.put_counter(names, policy, item.limit, context)
+            });
         }
+    }
+
+    fn add_change(&mut self, NamedChange { key, change }: &NamedChange) {
+        let Charge { cost, kind, .. } = change.item.charge;
+        self.add_item(&change.item.costing(0), Usage::Settling, |names| names.push_str(key));
+        let (amount, Receipt { at, stamp }) = match change.effect {
+            Effect::Charge(date) => (cost.cast_signed(), Receipt::dated(date)),
+            Effect::Refund(receipt) => (-cost.cast_signed(), receipt.for_store(Issuer::Redis)),
+        };
+        // A slot is known by its member alone.
+        let stamp = stamp.filter(|_| !kind.has_slots());
+        if stamp.is_none() {
+            self.dates.push(self.words.len() + 1);
+        }
+        let [generation, charged] =
+            stamp.map_or([-1, 0], |stamp| [stamp.generation.into(), stamp.charged.cast_signed()]);
+        self.words.extend([amount, at.cast_signed(), generation, charged]);
+    }
+
+    /// Adds an item's two words. Its key is spelt only if the batch lacks it.
+    fn add_item(&mut self, item: &Item, usage: Usage<'a>, spell: impl FnOnce(&mut String)) {
+        let (index, latest_group) = self.counters.entry(item.key).or_insert_with(|| {
+            let start = self.names.len();
+            spell(&mut self.names);
+            self.ends.push(self.names.len());
+            let (index, stored) = (count(self.ends.len()), Stored::of(item.charge.kind));
+            if let Some(side) = stored.side_key {
+                self.names.push_str(&side_key(&self.names[start..], side));
+                self.ends.push(self.names.len());
+                self.sides.extend([index + 1, index, stored.letter.into()]);
+            }
+            (index, 0)
+        });
+        *latest_group = self.groups.len() - 1;
+        self.words.extend([*index, count(self.charges.index(&item.charge, usage))]);
+    }
+
+    fn add_marker(&mut self, marker: &'a str) -> i64 {
+        let index = self.markers.get(marker).copied().unwrap_or_else(|| self.add_key(marker));
+        self.markers.insert(marker, index);
+        index
+    }
+
+    fn add_key(&mut self, key: &str) -> i64 {
+        self.names.push_str(key);
+        self.ends.push(self.names.len());
+        count(self.ends.len())
+    }
+
+    /// Returns an earlier group that asks the same of the same counters, if the operation may join it.
+    fn equal_check(&self, operation: &Operation) -> Option<usize> {
+        let request = as_check(operation)?;
         // The key with the fewest callers is the least likely to have been in another group since.
         let mut earliest = usize::MAX;
-        for item in &request.items {
-            earliest = earliest.min(self.known_keys.get(&item.key)?.1);
+        for item in request.items {
+            earliest = earliest
+                .min(self.counters.get(&item.key).filter(|_| !item.charge.kind.has_members())?.1);
         }
-        let group = self.groups.get_mut(earliest).filter(|_| earliest >= self.first_open)?;
-        let asked = |item: &RequestItem| (item.key, item.charge);
-        let is_equal = group.request.items.iter().map(asked).eq(request.items.iter().map(asked));
-        (is_equal && group.request.bans == request.bans && group.callers < u8::MAX).then_some(group)
+        let group = self.groups.get(earliest).filter(|_| earliest >= self.first_open)?;
+        let other = as_check(group.operation)?;
+        let has_same_bans =
+            !request.policy.starts_bans || Arc::ptr_eq(request.policy, other.policy);
+        let is_equal =
+            request.items == other.items && request.action == other.action && has_same_bans;
+        (is_equal && group.callers < u8::MAX).then_some(earliest)
     }
 
-    /// `now` is `None` for Redis's own clock, which is then `expected` to show about that time.
-    pub(super) fn arguments(&self, now: Option<Micros>, expected: Micros) -> Vec<Vec<u8>> {
-        let (encoded, covered) = self.charges.encode(now.unwrap_or(expected));
-        let mut charges = [now, Some(covered.start), Some(covered.end)].map(double).concat();
+    /// Redis's clock is `lead` ahead of `now`, and the script reads it unless it `is_told` the time.
+    pub(super) fn arguments(&self, now: Micros, lead: i64, is_told: bool) -> [Vec<u8>; 2] {
+        let (encoded, covered) = self.charges.encode(now.saturating_add_signed(lead));
+        let told = if is_told { now.cast_signed() } else { -1 };
+        let mut head =
+            [told, covered.start.cast_signed(), covered.end.cast_signed()].map(double).concat();
         // The hasher is keyed at random, so this is a random generation.
-        charges.extend(&self.known_keys.hasher().hash_one(()).to_le_bytes()[..3]);
-        charges.extend(encoded);
-        let mut words = Vec::with_capacity(6 * self.groups.len() + 4 * self.items.len());
-        for Group { request, callers, first_item, .. } in &self.groups {
-            let items = &self.items[*first_item..][..request.items.len()];
-            let head = [request.operation.code(), (*callers).into(), items.len()];
-            words.extend(head.iter().chain(items.as_flattened()).flat_map(|number| word(*number)));
+        head.extend(&self.counters.hasher().hash_one(()).to_le_bytes()[..3]);
+        head.push((self.first_open > 0).into());
+        head.extend(encoded);
+        let mut words = vec![double(count(self.sides.len() / 3))];
+        words.extend(self.sides.iter().chain(&self.words).copied().map(double));
+        for at in &self.dates {
+            words[1 + self.sides.len() + at] = double((self.words[*at] + lead).max(0));
         }
-        vec![charges, words, self.details.clone()]
+        [head, words.into_flattened()]
     }
 }
 
-impl Position {
-    pub(super) fn reply(&self, request: &Request, answers: &[u8]) -> Reply {
-        let (answers, held) = answers[self.offset..].split_at(request.items.len() * BALANCE_SIZE);
-        let read = |(answer, item): (&[u8], &RequestItem)| {
-            let (admitted, doubles) = (answer[0], answer[1..].as_chunks().0);
-            let [used, wait, refill, generation, at, charged] =
-                std::array::from_fn(|at| integer(doubles[at]));
-            let mut balance = Balance { used, wait, refill };
-            let mut receipt = Receipt { generation, at, charged };
-            // The script reads a counter once it has charged the whole group.
-            if let Some(admitted_after) = admitted.checked_sub(self.rank + 1) {
-                let later = u64::from(admitted_after) * item.charge.cost;
-                (balance.used, balance.wait) = (balance.used.saturating_sub(later), 0);
-                receipt.charged = receipt.charged.wrapping_sub(later) % CHARGED_MODULUS;
-            }
-            (balance, receipt)
-        };
-        Reply {
-            items: answers.chunks_exact(BALANCE_SIZE).zip(&request.items).map(read).collect(),
-            held: held[..request.operation.members().len()]
-                .iter()
-                .map(|flag| *flag == b'1')
-                .collect(),
-        }
-    }
+fn as_check(operation: &Operation) -> Option<Request<'_>> {
+    let Body::Decide(request) = &operation.body else { return None };
+    Some(request.borrow()).filter(|request| request.check().is_some())
 }
 
-fn word(number: usize) -> [u8; 2] {
-    u16::try_from(number).expect("batches are bounded").to_le_bytes()
-}
-
-#[expect(
-    clippy::cast_possible_truncation,
-    clippy::cast_sign_loss,
-    reason = "Lua's numbers here are whole"
-)]
-fn integer(double: [u8; 8]) -> u64 {
-    f64::from_le_bytes(double) as u64
+fn count(count: usize) -> i64 {
+    count.try_into().expect("batches are bounded")
 }

@@ -1,10 +1,11 @@
-//! The Lua script that decides requests, and how they and their replies are encoded.
+//! The Lua script that decides requests, and how its operations and their replies are encoded.
 
 mod batch;
 mod charge;
+mod operation;
 mod protocol;
-mod request;
+mod reply;
 mod source;
 
+pub(super) use self::operation::{Body, NamedChange, Operation, Reply};
 pub(crate) use self::protocol::Script;
-pub(super) use self::request::{Operation, Reply, Request, RequestItem};

@@ -1,24 +1,47 @@
 //! Runs the script for the client.
 
-#[cfg(feature = "cluster")]
-use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
-use redis::{RedisResult, Value};
+use redis::{ErrorKind, RedisError, RedisResult, Value};
 
 use super::batch::Batch;
-use super::request::{Operation, Reply, Request};
-use super::source::SCRIPT;
+use super::operation::{Body, Operation, Reply};
+use super::reply::{self, Answers};
+use super::source::{AGREEMENT, SCRIPT};
 use crate::store::redis::client::{Commands, Protocol, Work};
 use crate::store::redis::settings::RedisSettings;
+use crate::store::settlement::Settled;
+use crate::time::Micros;
+
+/// The errors with which a server says that it has written nothing. A proxy's own may hide a script that ran.
+const NOT_RUN: [&str; 16] = [
+    "ASK",
+    "BUSY",
+    "CLUSTERDOWN",
+    "CROSSSLOT",
+    "LOADING",
+    "MASTERDOWN",
+    "MISCONF",
+    "MOVED",
+    "NOAUTH",
+    "NOPERM",
+    "NOREPLICAS",
+    "OOM",
+    "READONLY",
+    "TRYAGAIN",
+    "Connection refused",
+    "refuses TIME",
+];
+const WRONG_ARITHMETIC: &str = "its Lua does not keep whole numbers of 53 bits, so no limit would hold: \
+    use Redis or Valkey, version 6.2 or later";
 
 /// The protocol in which the client runs our script.
 #[derive(Debug)]
 pub(crate) struct Script {
     settings: Arc<RedisSettings>,
-    /// How far Redis's clock was found to be ahead of ours, if that ever mattered to a calendar.
+    /// How far Redis's clock is ahead of ours.
     lead: AtomicI64,
 }
 
@@ -26,74 +49,118 @@ impl Script {
     pub(crate) fn new(settings: Arc<RedisSettings>) -> Self {
         Self { settings, lead: 0.into() }
     }
+
+    /// Learns from Redis's time in the reply to a batch that was sent at `sent_at`, and returns it as ours.
+    fn note_time(&self, theirs: Micros, sent_at: Micros) -> Micros {
+        let (ours, now) =
+            (theirs.saturating_add_signed(-self.lead.load(SeqCst)), self.settings.clock.wall());
+        if self.settings.client_time
+            || (sent_at.saturating_sub(AGREEMENT)..=now + AGREEMENT).contains(&ours)
+        {
+            return ours;
+        }
+        // A lead that a slow reply has overstated is put right by the next quick one.
+        let ours = theirs.clamp(sent_at.min(now), now);
+        self.lead.store(theirs.cast_signed() - ours.cast_signed(), SeqCst);
+        ours
+    }
+
+    async fn exchange(
+        &self,
+        operations: &[Arc<Operation>],
+        routing_key: Option<&str>,
+        commands: &mut Commands,
+    ) -> RedisResult<()> {
+        let mut batch = Batch::new(&self.settings.keys, routing_key, operations.len());
+        let places: Vec<_> = operations.iter().map(|operation| batch.add(operation)).collect();
+        let keys: Vec<_> = batch.keys().collect();
+        // If the calendars' turns miss Redis's time, the script does nothing but tell that time.
+        for _ in 0..2 {
+            let sent_at = self.settings.clock.wall();
+            let arguments =
+                batch.arguments(sent_at, self.lead.load(SeqCst), self.settings.client_time);
+            let answers = match commands.eval(&SCRIPT, &keys, &arguments).await? {
+                Value::BulkString(doubles) => Answers::new(&doubles),
+                Value::Int(time) => {
+                    self.note_time(time.cast_unsigned(), sent_at);
+                    continue;
+                }
+                _ => break,
+            };
+            let Some((time, parts)) = answers.split(&batch.groups) else { break };
+            let date = self.note_time(time, sent_at);
+            for (operation, (group, rank)) in operations.iter().zip(places) {
+                let reply = reply::read(&operation.body, parts[group], rank, date);
+                let reply = reply.ok_or((ErrorKind::Client, WRONG_ARITHMETIC))?;
+                operation.is_sent.store(!matches!(reply, Reply::Settled(Settled::Failed)), SeqCst);
+                *operation.reply.lock() = Some(reply);
+            }
+            return Ok(());
+        }
+        Err((ErrorKind::Client, "the reply is not the script's").into())
+    }
 }
 
 impl Protocol for Script {
-    type Request = Request;
-    type Reply = Reply;
+    type Request = Operation;
 
-    fn hash_slot(request: &Request) -> u16 {
-        request.keys.hash_slot
+    fn hash_slot(operation: &Operation) -> u16 {
+        operation.hash_slot
     }
 
-    fn tagged_prefix(request: &Request) -> &str {
-        request.keys.tagged_prefix()
+    fn tagged_prefix<'a>(&self, operation: &'a Operation) -> &'a str {
+        operation.tag.get_or_init(|| {
+            let Body::Decide(request) = &operation.body else { return Arc::default() };
+            let request = request.borrow();
+            self.settings.keys.tag(request.policy, request.context).text
+        })
     }
 
     #[cfg(feature = "cluster")]
-    fn keys(request: &Request) -> Vec<Cow<'_, str>> {
-        let mut batch = Batch::with_capacity(1);
-        batch.add(request);
-        batch.keys
+    fn keys(&self, operation: &Operation) -> Vec<String> {
+        let mut batch = Batch::new(&self.settings.keys, None, 1);
+        batch.add(operation);
+        batch.keys().map(Into::into).collect()
     }
 
     fn trial_key(&self, tag: u64, name: u64) -> String {
         self.settings.keys.trial(tag, name)
     }
 
-    fn work(request: &Request) -> Work {
-        request.work()
+    fn work(operation: &Operation) -> Work {
+        operation.work()
     }
 
     /// What keeps the counters right never waits behind the calls, which can be shed.
-    fn is_urgent(request: &Request) -> bool {
-        !matches!(
-            request.operation,
-            Operation::Check | Operation::Peek | Operation::Reset | Operation::Impose
-        )
+    fn is_urgent(operation: &Operation) -> bool {
+        !matches!(operation.body, Body::Decide(_))
     }
 
-    fn probe(&self, hash_slots: &RangeInclusive<u16>) -> Request {
-        Request::new(Operation::Probe, [], self.settings.keys.probe(hash_slots))
+    fn probe(&self, hash_slots: &RangeInclusive<u16>) -> Arc<Operation> {
+        let tag = self.settings.keys.probe(hash_slots);
+        Operation::tagged(Body::Probe(tag.key("probe")), &tag)
     }
 
     async fn run(
         &self,
-        requests: &[Arc<Request>],
+        operations: &[Arc<Operation>],
         routing_key: Option<&str>,
         commands: &mut Commands,
-    ) -> RedisResult<Vec<Reply>> {
-        let mut batch = Batch::with_capacity(requests.len());
-        batch.keys.extend(routing_key.map(Into::into));
-        for request in requests {
-            request.is_sent.store(true, SeqCst);
+    ) -> RedisResult<()> {
+        let mark = |is_sent| {
+            operations.iter().for_each(|operation| operation.is_sent.store(is_sent, SeqCst))
+        };
+        mark(true);
+        let result = self.exchange(operations, routing_key, commands).await;
+        if result.as_ref().is_err_and(has_not_run) {
+            mark(false);
         }
-        let positions: Vec<_> = requests.iter().map(|request| batch.add(request)).collect();
-        let keys: Vec<&str> = batch.keys.iter().map(AsRef::as_ref).collect();
-        // If the calendars' turns miss Redis's time, the script does nothing but tell that time.
-        for _ in 0..2 {
-            let now = self.settings.clock.wall();
-            let expected = now.saturating_add_signed(self.lead.load(SeqCst));
-            let arguments = batch.arguments(self.settings.client_time.then_some(now), expected);
-            match commands.eval(&SCRIPT, &keys, &arguments).await? {
-                Value::BulkString(answers) if answers.len() == batch.reply_size => {
-                    let replies = requests.iter().zip(positions);
-                    return Ok(replies.map(|(request, at)| at.reply(request, &answers)).collect());
-                }
-                Value::Int(time) => self.lead.store(time.saturating_sub_unsigned(now), SeqCst),
-                _ => break,
-            }
-        }
-        Err((redis::ErrorKind::Client, "the reply is not the script's").into())
+        result
     }
+}
+
+/// Before version 7, Redis wraps the error of a script's command in text of its own.
+fn has_not_run(error: &RedisError) -> bool {
+    let said = error.code().map(|code| [code, error.detail().unwrap_or_default()]);
+    said.into_iter().flatten().any(|text| NOT_RUN.iter().any(|word| text.contains(word)))
 }

@@ -7,20 +7,37 @@
     allow(unused_variables, clippy::unused_self)
 )]
 
+use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) const IS_ENABLED: bool = cfg!(any(feature = "metrics", feature = "metrics-0-24"));
+use crate::sampler::Sampler;
+
+pub(crate) const IS_ENABLED: bool = cfg!(any(feature = "metrics", feature = "metrics-0-24"));
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
 
 /// A metric's name with its labels.
 ///
 /// It keeps keys and not handles, which would miss a recorder that is installed later.
-pub(super) struct Series {
+pub(crate) struct Series {
     #[cfg(feature = "metrics")]
-    key: metrics::Key,
+    key: ::metrics::Key,
     #[cfg(feature = "metrics-0-24")]
     key_0_24: metrics_0_24::Key,
+}
+
+/// What one policy reports its decisions with.
+pub(crate) struct Reporter {
+    /// The digest of each limit that the series were made for.
+    pub(crate) limits: Box<[u64]>,
+    /// The series of each outcome: first for no limit, and then for each limit in order.
+    pub(crate) decisions: Box<[[Series; 5]]>,
+    pub(crate) samplers: Arc<Samplers>,
+}
+
+pub(crate) struct Samplers {
+    pub(crate) denials: Sampler,
+    pub(crate) mistakes: Sampler,
 }
 
 /// Makes a key for one version of the facade.
@@ -28,8 +45,8 @@ pub(super) struct Series {
 macro_rules! key {
     ($facade:ident, $name:expr, $labels:expr) => {{
         let label =
-            |&(name, value): &(&'static str, &str)| $facade::Label::new(name, value.to_owned());
-        $facade::Key::from_parts($name, $labels.iter().map(label).collect::<Vec<_>>())
+            |&(name, value): &(&'static str, &str)| ::$facade::Label::new(name, value.to_owned());
+        ::$facade::Key::from_parts($name, $labels.iter().map(label).collect::<Vec<_>>())
     }};
 }
 
@@ -42,14 +59,14 @@ macro_rules! update {
         update!(@in metrics_0_24, $series.key_0_24, $register, $update($value));
     };
     (@in $facade:ident, $key:expr, $register:ident, $update:ident($value:expr)) => {{
-        static METADATA: $facade::Metadata<'static> =
-            $facade::Metadata::new("ratelimit_core", $facade::Level::INFO, None);
-        $facade::with_recorder(|recorder| recorder.$register(&$key, &METADATA)).$update($value);
+        static METADATA: ::$facade::Metadata<'static> =
+            ::$facade::Metadata::new("ratelimit_core", ::$facade::Level::INFO, None);
+        ::$facade::with_recorder(|recorder| recorder.$register(&$key, &METADATA)).$update($value);
     }};
 }
 
 impl Series {
-    pub(super) fn new(name: &'static str, labels: Labels<'_>) -> Self {
+    pub(crate) fn new(name: &'static str, labels: Labels<'_>) -> Self {
         Self {
             #[cfg(feature = "metrics")]
             key: key!(metrics, name, labels),
@@ -59,16 +76,16 @@ impl Series {
     }
 
     #[inline]
-    pub(super) fn count(&self, amount: u64) {
+    pub(crate) fn count(&self, amount: u64) {
         update!(self, register_counter, increment(amount));
     }
 
     /// Makes a counter exist. Prometheus sees no increase in a series whose first sample is 1.
-    pub(super) fn register(&self) {
+    pub(crate) fn register(&self) {
         self.count(0);
     }
 
-    pub(super) fn record(&self, time: Duration) {
+    pub(crate) fn record(&self, time: Duration) {
         update!(self, register_histogram, record(time));
     }
 }

@@ -6,8 +6,9 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use crate::policy::CallOptions;
-use crate::store::Plan;
+use crate::algorithm::Balance;
+use crate::policy::{CallOptions, Definition};
+use crate::store::Item;
 use crate::{Count, Error, LimitStatus};
 
 /// More limits than this in one request are left out of its headers.
@@ -63,7 +64,7 @@ impl DecisionLog {
     }
 
     #[inline]
-    pub(super) fn is_in_scope() -> bool {
+    pub(crate) fn is_in_scope() -> bool {
         LOG.try_with(|_| ()).is_ok()
     }
 
@@ -71,21 +72,28 @@ impl DecisionLog {
         LOG.sync_scope(self.clone(), work)
     }
 
-    #[inline]
-    pub(super) fn admitted(plan: &Plan<'_>) {
-        Self::update(&plan.options, |record, is_secret| {
+    #[inline(never)]
+    pub(crate) fn admitted<'a>(
+        policy: &Arc<Definition>,
+        options: &CallOptions,
+        balances: impl Iterator<Item = (&'a Item, &'a Balance)> + Clone,
+    ) {
+        Self::update(options, |record, is_secret| {
             record.refusals.retain(|refusal| !refusal.is_passed);
             let now = record.now();
-            for item in plan.shown() {
-                record.note(LimitStatus::new(&plan.definition, item), is_secret, now);
+            for status in LimitStatus::shown(policy, balances.clone()) {
+                record.note(status, is_secret, now);
             }
         });
     }
 
-    pub(super) fn settled(plan: &Plan<'_>) {
-        Self::update(&plan.options, |record, is_secret| {
-            for item in plan.shown() {
-                let mut status = LimitStatus::new(&plan.definition, item);
+    pub(crate) fn settled<'a>(
+        policy: &Arc<Definition>,
+        options: &CallOptions,
+        balances: impl Iterator<Item = (&'a Item, &'a Balance)> + Clone,
+    ) {
+        Self::update(options, |record, is_secret| {
+            for mut status in LimitStatus::shown(policy, balances.clone()) {
                 let mut decided_at = record.now();
                 // A settlement changes what is used, and not when it comes back.
                 if let Some(logged) = record.limits.iter().find(|logged| logged.is(&status)) {
@@ -96,7 +104,7 @@ impl DecisionLog {
         });
     }
 
-    pub(super) fn refused(options: &CallOptions, error: &Error) {
+    pub(crate) fn refused(options: &CallOptions, error: &Error) {
         Self::update(options, |record, is_secret| {
             record.note_refusal(error);
             let now = record.now();
