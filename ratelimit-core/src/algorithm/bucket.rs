@@ -109,9 +109,10 @@ impl Algorithm for Bucket {
     }
 
     /// While the earlier charge has not refilled, the bucket refills the two as if they were one.
+    /// Small charges are summed within a 64th of a burst's refill too, which bounds how many sums there are.
     fn join(charge: &Charge, earlier: Micros, later: Micros) -> Option<Micros> {
-        (divide(later - earlier, charge.number, 0, charge.window).0 < charge.cost)
-            .then_some(earlier)
+        let (refilled, _) = divide(later - earlier, charge.number, 0, charge.window);
+        (refilled < charge.cost.max(charge.capacity / 64)).then_some(earlier)
     }
 
     #[cfg(feature = "redis")]

@@ -84,7 +84,7 @@ end
 -- Removes the member. A value goes only if the receipt's call is the one that charged it.
 function members.refund(value, charge, _, receipt)
   local start = find(value, charge.detail)
-  if not start then return value end
+  if not start or not has_slots and receipt.at + charge.window <= now then return value end
   local seen_at, is_shared = read(RECORD, value, start)
   local is_its_own = seen_at == receipt.at or not receipt.is_stamped and seen_at > receipt.at
   if not has_slots and (not is_its_own or is_shared == 1) then return value end

@@ -67,7 +67,10 @@ impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
     }
 
     /// Removes the member. A value goes only if the receipt's call is the one that charged it.
-    fn refund(&mut self, header: &mut Header, charge: &Charge, receipt: &Receipt, _now: Micros) {
+    fn refund(&mut self, header: &mut Header, charge: &Charge, receipt: &Receipt, now: Micros) {
+        if EXPIRE && receipt.at + header.window <= now {
+            return;
+        }
         let is_its_own = |at| at == receipt.at || (receipt.stamp.is_none() && at > receipt.at);
         self.0.retain(|entry| {
             entry.member != charge.member()

@@ -1,60 +1,51 @@
 //! The promises about what each call costs in the end, which its account shows.
 //!
-//! The checker lists every balance that a call can rightly leave, each with the number of lost
-//! settlements that it takes. Any other balance is a violation, however many losses are counted.
+//! The checker lists every balance that a call can rightly leave, each with the lost settlements and the
+//! unanswered checks that it takes. Any other balance is a violation, however many of those are counted.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use crate::checker::with_calls;
 use crate::evidence::Evidence;
 use crate::history::{Call, Outcome};
-use crate::known;
 use crate::rules::BUCKET;
 
-/// A balance, and how many settlements must have been lost for an account to hold it.
-type Balance = (u64, u64);
+/// The most changes that Redis is sent, and so that can be lost, as one settlement.
+const CHANGES_PER_SETTLEMENT: u64 = 64;
 
-/// What Redis made of a check.
-#[derive(Clone, Copy, PartialEq)]
-enum Fate {
-    /// Redis admitted it, and the caller heard.
-    Charged,
-    /// Redis never charged it, or the charge was taken back.
-    Absent,
-    /// Redis charged it, and the reply was lost for good.
-    Unheard,
-    /// Redis charged it too late, and the settlement that takes that back was lost.
-    NotUndone,
+/// What must have gone wrong for an account to hold some balance.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Excuse {
+    losses: u64,
+    unanswered: u64,
 }
 
-/// What became of the overspend that an extension settles first.
-#[derive(Clone, Copy, PartialEq)]
-enum Overspend {
-    Applied,
-    Lost,
-    /// It was applied, and its refund was lost.
-    NotRefunded,
-}
+const NONE: Excuse = Excuse { losses: 0, unanswered: 0 };
+const LOSS: Excuse = Excuse { losses: 1, unanswered: 0 };
+const UNANSWERED: Excuse = Excuse { losses: 0, unanswered: 1 };
+
+/// Whether Redis has an amount, and the excuse for that.
+type Fate = (bool, Excuse);
 
 pub(crate) fn whole_charges(evidence: &Evidence) -> Vec<String> {
     let (mut violations, mut teams) = (Vec::new(), BTreeMap::new());
-    for call in &evidence.calls {
-        let Some(account) = call.request.account else { continue };
-        let reading = &evidence.history.accounts[&account.id];
-        // A bucket keeps back what may have refilled of each charge. If a later charge is refunded
-        // after an earlier one, that is kept back twice, and a part of a token shows as one.
-        let is_rounded_up = |at: usize, used: u64| {
-            at == BUCKET && call.extension.is_some() && used == reading.own[0] + 1
-        };
-        let mut own = reading.own.iter().enumerate();
-        if own.any(|(at, used)| *used != reading.own[0] && !is_rounded_up(at, *used)) {
-            violations.push(format!("its limits hold {:?}: {call}", reading.own));
+    for (call, own) in balances(evidence) {
+        // Changes that have waited are sent by counter, so a loss can take some and leave others.
+        let is_split = evidence.may_be_summed(call) && evidence.may_have_lost(call);
+        let stray = evidence.stray_refund(call);
+        if !is_split && own.iter().any(|used| used.abs_diff(own[0]) > stray) {
+            violations.push(format!("its limits hold {own:?}: {call}"));
         }
-        let team = (call.request.rule, account.team());
-        teams.entry(team).or_insert((reading.team, 0)).1 += reading.own[0];
+        let account = call.request.account.unwrap();
+        let shared = evidence.history.accounts[&account.id].team;
+        let team = teams.entry((call.request.rule, account.team())).or_insert((shared, 0, 0));
+        team.1 += own[0];
+        team.2 += if is_split { call.peak() } else { stray };
     }
-    let uneven = teams.into_iter().filter(|(_, (shared, sum))| shared != sum);
-    violations.extend(uneven.map(|((rule, team), (shared, sum))| {
+    let uneven =
+        teams.into_iter().filter(|(_, (shared, sum, slack))| shared.abs_diff(*sum) > *slack);
+    violations.extend(uneven.map(|((rule, team), (shared, sum, _))| {
         format!("team {team} of {rule:?} holds {shared}, and its accounts hold {sum}")
     }));
     violations
@@ -70,17 +61,18 @@ pub(crate) fn charged_once(evidence: &Evidence) -> Vec<String> {
 
 /// The losses that the balances need are counted, none is counted without cause, and `flush` tells.
 pub(crate) fn losses(evidence: &Evidence) -> Vec<String> {
-    let mut needs = vec![(0, Vec::new()); evidence.history.limiters.len()];
-    for (call, used) in balances(evidence) {
-        if let Some(losses @ 1..) = fewest_losses(evidence, call, used) {
-            needs[call.limiter].0 += losses;
-            needs[call.limiter].1.push(call);
-        }
-    }
     let mut violations = Vec::new();
-    for (limiter, (report, (needed, calls))) in
-        evidence.history.limiters.iter().zip(needs).enumerate()
-    {
+    for (limiter, report) in evidence.history.limiters.iter().enumerate() {
+        let (mut alone, mut summed, mut calls) = (0, 0, Vec::new());
+        for (call, excuse) in excused(evidence, limiter).filter(|(_, excuse)| excuse.losses > 0) {
+            if evidence.may_be_summed(call) {
+                summed += 1;
+            } else {
+                alone += excuse.losses;
+            }
+            calls.push(call);
+        }
+        let needed = alone + u64::div_ceil(summed, CHANGES_PER_SETTLEMENT);
         let (lost, flushes) = (report.lost_settlements, &report.flushes);
         if needed > lost {
             let text = format!("limiter {limiter} counts {lost} as lost, and these lack {needed}:");
@@ -96,99 +88,103 @@ pub(crate) fn losses(evidence: &Evidence) -> Vec<String> {
     violations
 }
 
-/// Returns each call whose account Redis still has, with what that account holds.
-fn balances<'a>(evidence: &'a Evidence) -> impl Iterator<Item = (&'a Call, u64)> {
+/// The unanswered checks that the balances need are counted, and no check is whose reply came.
+pub(crate) fn unanswered(evidence: &Evidence) -> Vec<String> {
+    let mut violations = Vec::new();
+    for (limiter, report) in evidence.history.limiters.iter().enumerate() {
+        // A loss may explain the same balance.
+        let needs = excused(evidence, limiter).filter(|(call, _)| !evidence.may_have_lost(call));
+        let least = needs.map(|(_, excuse)| excuse.unanswered).sum();
+        let own = evidence.calls.iter().filter(|call| call.limiter == limiter);
+        let most = own.filter(|call| evidence.may_be_unheard(call)).count() as u64;
+        let counted = report.unanswered_checks;
+        if !(least..=most).contains(&counted) {
+            violations
+                .push(format!("limiter {limiter} counts {counted}, and had {least} to {most}"));
+        }
+    }
+    violations
+}
+
+/// Returns each call whose account Redis still has, with what each limit of that account holds.
+fn balances<'a>(evidence: &'a Evidence) -> impl Iterator<Item = (&'a Call, Vec<u64>)> {
     let history = evidence.history;
     evidence.calls.iter().filter_map(move |call| {
         let account =
             call.request.account.filter(|account| account.wipes == history.ended.wipes)?;
-        Some((call, history.accounts[&account.id].own[0]))
+        let mut own = history.accounts[&account.id].own.clone();
+        // A bucket keeps back what may have refilled of a charge that it cannot tell from later
+        // ones, and a part of a token shows as one.
+        let is_inexact = call.extension.is_some() || call.outcome != Outcome::Admitted;
+        if is_inexact && own[BUCKET] == own[0] + 1 {
+            own[BUCKET] = own[0];
+        }
+        Some((call, own))
     })
+}
+
+fn excused<'a>(evidence: &'a Evidence, limiter: usize) -> impl Iterator<Item = (&'a Call, Excuse)> {
+    let own = balances(evidence).filter(move |(call, _)| call.limiter == limiter);
+    own.filter_map(|(call, own)| Some((call, least_excuse(evidence, call, own[0])?)))
 }
 
 fn unexplained(evidence: &Evidence, is_meant: fn(&Call) -> bool) -> Vec<String> {
     balances(evidence)
-        .filter(|(call, used)| is_meant(call) && fewest_losses(evidence, call, *used).is_none())
-        .map(|(call, used)| format!("its account holds {used}: {call}"))
+        .filter(|(call, own)| is_meant(call) && least_excuse(evidence, call, own[0]).is_none())
+        .map(|(call, own)| format!("its account holds {}: {call}", own[0]))
         .collect()
 }
 
-/// Returns `None` if no loss explains the balance.
-fn fewest_losses(evidence: &Evidence, call: &Call, used: u64) -> Option<u64> {
+/// Returns `None` if nothing explains the balance.
+fn least_excuse(evidence: &Evidence, call: &Call, used: u64) -> Option<Excuse> {
     let mut balances = Vec::new();
-    for first in fates(evidence, call) {
+    for first in fates(evidence, call, call.released.is_some()) {
         if call.released.is_none() {
-            balances.push(first.left_by(call));
+            let left = if first.0 { call.request.cost } else { 0 };
+            balances.push((left..=left, first.1));
             continue;
         }
         let extension = call.extension.as_deref();
-        for second in extension.map_or(vec![Fate::Absent], |check| fates(evidence, check)) {
-            for overspend in [Overspend::Applied, Overspend::Lost, Overspend::NotRefunded] {
-                balances.extend(endings(call, [first, second], overspend));
+        let seconds = extension.map(|check| fates(evidence, check, call.extended() > 0));
+        for second in seconds.unwrap_or(vec![(false, NONE)]) {
+            for overspend in [(true, NONE), (false, LOSS)] {
+                balances.extend(endings(call, [first, overspend, second]));
             }
         }
     }
-    let losses = balances.iter().filter(|balance| balance.0 == used).map(|balance| balance.1).min();
-    losses.filter(|losses| *losses == 0 || evidence.may_have_expired(call))
+    let excuses = balances.into_iter().filter(|(range, _)| range.contains(&used));
+    let least = excuses.map(|(_, excuse)| excuse).min();
+    least.filter(|excuse| excuse.losses == 0 || evidence.may_have_expired(call))
 }
 
-fn fates(evidence: &Evidence, check: &Call) -> Vec<Fate> {
-    let mut fates = match check.outcome {
-        Outcome::Admitted => vec![Fate::Charged],
-        Outcome::Denied => vec![Fate::Absent],
-        Outcome::Granted => vec![Fate::Charged, Fate::Absent, Fate::NotUndone],
-        _ => vec![Fate::Absent, Fate::NotUndone],
-    };
-    fates.extend(evidence.may_be_unheard(check).then_some(Fate::Unheard));
+/// Redis has a check's cost if it `has_run`, unless its reply never came or what puts that right is lost.
+fn fates(evidence: &Evidence, check: &Call, has_run: bool) -> Vec<Fate> {
+    let mut fates = vec![(has_run, NONE)];
+    fates.extend((!check.is_decided_by_redis()).then_some((!has_run, LOSS)));
+    fates.extend(evidence.may_be_unheard(check).then_some((!has_run, UNANSWERED)));
     fates
 }
 
-impl Fate {
-    /// Returns what the check leaves in Redis that its permit, if it has one, does not know of.
-    fn left_by(self, check: &Call) -> Balance {
-        match self {
-            Self::Charged | Self::Absent => (0, 0),
-            Self::Unheard => (check.request.cost, 0),
-            Self::NotUndone => (check.request.cost, 1),
+/// Returns what a call that ran can leave, by the fates of its check, its overspend and its extension.
+fn endings(call: &Call, fates: [Fate; 3]) -> [(RangeInclusive<u64>, Excuse); 2] {
+    let asked = call.extension.as_deref().map_or(0, |check| check.request.cost);
+    let stray = if fates[2].0 { asked - call.extended() } else { 0 };
+    let (last, mut excuse) = (call.final_cost(), NONE);
+    let (mut before, mut absent, mut absent_and_kept) = (0, 0, 0);
+    for (amount, (is_there, needs)) in
+        [call.request.cost, call.overspend(), call.extended()].into_iter().zip(fates)
+    {
+        if !is_there {
+            // A refund takes the newest charge first, so each keeps what exceeds the ones before it.
+            absent_and_kept += last.saturating_sub(before).min(amount);
+            absent += amount;
         }
+        before += amount;
+        excuse.losses += needs.losses;
+        excuse.unanswered += needs.unanswered;
     }
-}
-
-/// Returns what a call that ran can leave, given the fates of its check and of any extension.
-fn endings(call: &Call, [first, second]: [Fate; 2], overspend: Overspend) -> Vec<Balance> {
-    let (cost, over, extended, last) =
-        (call.request.cost, call.overspend(), call.extended(), call.final_cost());
-    let strays = [
-        first.left_by(call),
-        call.extension.as_deref().map_or((0, 0), |check| second.left_by(check)),
-    ];
-    let stray = strays[0].0 + strays[1].0;
-    let losses = strays[0].1 + strays[1].1 + u64::from(overspend != Overspend::Applied);
-    let if_charged = |fate, amount| if fate == Fate::Charged { amount } else { 0 };
-    // A refund takes the newest charge first, so each keeps what exceeds the ones before it.
-    let kept_over = last.saturating_sub(cost).min(over);
-
-    // The last settlement is lost, and the charges before it stand.
-    let applied_over = if overspend == Overspend::Lost { 0 } else { over };
-    let standing = if_charged(first, cost) + applied_over + if_charged(second, extended);
-    let mut endings = vec![(standing + stray, losses + 1)];
-
-    // Redis learns the true cost. A check that ran and has stayed as well is then charged twice.
-    let stayed = [Some(first), (extended > 0).then_some(second)];
-    let is_doubled = stayed.contains(&Some(Fate::NotUndone))
-        || (stayed.contains(&Some(Fate::Unheard)) && !known::UNHEARD_CHECK_IS_CHARGED_AGAIN);
-    if !is_doubled {
-        let settled = match overspend {
-            Overspend::Applied => last,
-            Overspend::Lost => last - kept_over,
-            Overspend::NotRefunded => last + over - kept_over,
-        };
-        endings.push((settled + stray, losses));
-    }
-
-    if known::UNRECORDED_SPEND_IS_NOT_SENT && !call.is_recorded {
-        let sent = if_charged(first, last - extended) + if_charged(second, extended);
-        endings.push((sent + stray, losses));
-    }
-    endings
+    // The refund of a charge that Redis lacks may take from the call's other charges.
+    let settled = (last + stray).saturating_sub(absent)..=last + stray - absent_and_kept;
+    let standing = before - absent + stray;
+    [(settled, excuse), (standing..=standing, Excuse { losses: excuse.losses + 1, ..excuse })]
 }

@@ -31,6 +31,8 @@ const CASES: [fn() -> Vec<Case>; PROMISES.len()] = [
     refusals,
     charged_once,
     losses,
+    unanswered,
+    late_charges_first,
     bans,
     bans_by_failure,
     slots,
@@ -189,11 +191,12 @@ fn refusals() -> Vec<Case> {
         })
     }));
     cases.extend([
-        case("a charge though the reply came", [None, Some(500)], |answered| {
-            refused(Cancelled, 11).asking(0, answered)
+        case("a charge though the reply came", [true, false], |is_lost| {
+            let history = refused(Cancelled, 11);
+            if is_lost { history.unheard(0, 1) } else { history.asking(0, Some(500)) }
         }),
         case("two charges for a lost reply", [11, 22], |used| {
-            refused(Cancelled, used).asking(0, None)
+            refused(Cancelled, used).unheard(0, 1)
         }),
         case("two charges for a counted loss", [11, 22], |used| {
             refused(Cancelled, used).leaping(50, 9)
@@ -227,6 +230,18 @@ fn charged_once() -> Vec<Case> {
         case("a record from an outage that is not sent", [6, 0], |used| {
             in_outage(degraded().recorded(6), used).asking(0, Some(500))
         }),
+        case("a plain call from an outage that is not sent", [4, 0], |used| {
+            in_outage(degraded(), used).asking(0, Some(500))
+        }),
+        case("a refund that overtakes its late charge", [1, 4], |used| {
+            in_outage(degraded().settled(1), used).asking(0, Some(500))
+        }),
+        case("an unanswered check that is charged again", [4, 8], |used| {
+            in_outage(degraded(), used).unheard(0, 1)
+        }),
+        case("an overspend that is gone with its unanswered check", [2, 0], |used| {
+            in_outage(degraded().settled(6), used).unheard(0, 1)
+        }),
         case("a record made twice, behind a counted loss", [4, 12], |used| {
             history([admitted().recorded(6)]).holding(&[used]).leaping(50, 9)
         }),
@@ -259,6 +274,26 @@ fn losses() -> Vec<Case> {
             |history| history.limiters[0].flushes[0] = Ok(()),
         ),
     ]
+}
+
+fn unanswered() -> Vec<Case> {
+    let absent = || history([call(SLIDING, 0, 4, Cancelled)]).holding(&[4]);
+    vec![
+        case("one that is not counted", [1, 0], |counted| absent().unheard(0, counted)),
+        case("one that is counted twice", [1, 2], |counted| absent().unheard(0, counted)),
+    ]
+}
+
+fn late_charges_first() -> Vec<Case> {
+    let next = |rule, cost| {
+        let calls = [call(rule, 200, 6, Degraded), call(ROOMY, 510, 1, Admitted)];
+        history(calls.into_iter().chain([call(rule, 1000, cost, Admitted)])).asking(0, Some(500))
+    };
+    Vec::from([SLIDING, FIXED, DAILY].map(|rule| {
+        case(format!("a call that passes a late charge of {rule:?}"), [4, 5], |cost| {
+            next(rule, cost)
+        })
+    }))
 }
 
 fn bans() -> Vec<Case> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::evidence::{Evidence, by_counter};
 use crate::history::{Call, Kept, Outcome};
 use crate::rules::Rule;
-use crate::{accounts, bans, denials, prefetch};
+use crate::{accounts, bans, denials, outages, prefetch};
 
 type Check = fn(&Evidence) -> Vec<String>;
 
@@ -18,6 +18,8 @@ pub(crate) const PROMISES: &[(&str, Check)] = &[
     ("a refused or cancelled call costs nothing", accounts::refusals),
     ("what ran is charged once, at its true cost", accounts::charged_once),
     ("a lost settlement has a cause, and is counted", accounts::losses),
+    ("an unanswered check is counted", accounts::unanswered),
+    ("a late charge goes ahead of the next call", outages::late_charges_first),
     ("no call is admitted during a ban", bans::in_force),
     ("a store failure starts no ban", bans::failures),
     ("no slot is given twice", slots),
@@ -62,7 +64,7 @@ fn windows(evidence: &Evidence) -> Vec<String> {
         violations.extend(starts.into_iter().find_map(|(from, wipes)| {
             let (mut inside, mut spent, mut projects) = (Vec::new(), 0, BTreeSet::new());
             for call in &calls {
-                let cost = call.request.cost.min(call.true_cost.unwrap_or(u64::MAX));
+                let cost = call.least_cost();
                 let has_same_data = call.started.wipes == wipes && call.decided.wipes == wipes;
                 if call.started.clock < from || !has_same_data || cost == 0 {
                     continue;
@@ -70,7 +72,11 @@ fn windows(evidence: &Evidence) -> Vec<String> {
                 inside.push(*call);
                 projects.insert(call.request.project);
                 spent += cost;
-                if is_over(rule, from, call.decided.clock, spent, projects.len() as u64) {
+                let is_over = |stray: u64| {
+                    let projects = (projects.len() as u64).saturating_sub(stray);
+                    is_over(rule, from, call.decided.clock, spent.saturating_sub(stray), projects)
+                };
+                if is_over(0) && is_over(evidence.stray_refunds(call)) {
                     return Some(with_calls(format!("these calls cost {spent}:"), &inside));
                 }
             }

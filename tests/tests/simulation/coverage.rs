@@ -15,11 +15,20 @@ const KINDS: &[Kind] = &[
     ("cancelled", |call| call.outcome == Outcome::Cancelled),
     ("banned", |call| call.ban.is_some() && call.request.rule != ONCE),
     ("degraded and recorded", |call| call.outcome == Outcome::Degraded && call.is_recorded),
+    ("degraded and settled", |call| {
+        ran_degraded(call) && call.true_cost.is_some() && !call.is_recorded
+    }),
+    ("degraded and dropped", |call| ran_degraded(call) && call.true_cost.is_none()),
+    ("degraded and extended", |call| ran_degraded(call) && call.extended() > 0),
     ("extended by Redis", |call| call.is_extension && call.outcome == Outcome::Admitted),
     ("denied an extension", |call| call.is_extension && call.outcome == Outcome::Denied),
     ("admitted by the attribute", |call| call.is_annotated && call.outcome == Outcome::Admitted),
     ("denied by the attribute", |call| call.is_annotated && call.outcome == Outcome::Denied),
 ];
+
+fn ran_degraded(call: &Call) -> bool {
+    call.outcome == Outcome::Degraded && call.released.is_some()
+}
 
 /// Returns what the run failed to test.
 pub(crate) fn gaps(evidence: &Evidence) -> Vec<String> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::history::{Call, Fault, History, Moment, Outcome};
-use crate::rules::Rule;
+use crate::rules::{Request, Rule};
 use crate::trouble::Trouble;
 
 /// How long a settlement is retried, by the limiters' clock.
@@ -68,10 +68,11 @@ impl<'a> Evidence<'a> {
             *outcomes.entry(call.outcome).or_default() += 1;
         }
         format!(
-            "{:.1?}, {} faults, {outcomes:?}, {} lost settlements, {} lost leases",
+            "{:.1?}, {} faults, {outcomes:?}, {} lost settlements, {} unanswered checks, {} lost leases",
             self.history.ended.real,
             self.history.faults.len(),
             self.history.total(|report| report.lost_settlements),
+            self.history.total(|report| report.unanswered_checks),
             self.history.total(|report| report.lost_leases),
         )
     }
@@ -83,6 +84,50 @@ impl<'a> Evidence<'a> {
     /// Whether Redis may have charged the check, and its limiter never heard.
     pub(crate) fn may_be_unheard(&self, call: &Call) -> bool {
         !call.is_decided_by_redis() && self.troubles[call.limiter].may_have_lost(call)
+    }
+
+    /// Returns how much of its check and its extension the call took back though Redis may never have had it.
+    pub(crate) fn stray_refund(&self, call: &Call) -> u64 {
+        let refund = |check: &Call, kept: u64| {
+            let is_stray = call.released.is_some() && self.may_be_unheard(check);
+            if is_stray { check.request.cost.saturating_sub(kept) } else { 0 }
+        };
+        let (last, earlier) = (call.final_cost(), call.request.cost + call.overspend());
+        let extension = call.extension.as_deref().filter(|_| call.extended() > 0);
+        refund(call, last)
+            + extension.map_or(0, |check| refund(check, last.saturating_sub(earlier)))
+    }
+
+    /// Returns the most that refunds of charges that Redis lacked can have taken from the counter of `next`.
+    pub(crate) fn stray_refunds(&self, next: &Call) -> u64 {
+        let Request { rule, user, .. } = next.request;
+        let earlier = self.calls.iter().filter(|call| {
+            (call.request.rule, call.request.user) == (rule, user)
+                && call.started.real < next.decided.real
+                && call.started.clock + 2 * rule.reach() >= next.started.clock
+        });
+        let stray = |call: &Call| {
+            let is_gone = call.started.wipes < next.decided.wipes || self.may_have_lost(call);
+            let is_unstamped = call.released.is_some() && self.may_be_summed(call);
+            if is_gone && is_unstamped {
+                call.peak() - call.final_cost()
+            } else {
+                self.stray_refund(call)
+            }
+        };
+        earlier.map(stray).sum()
+    }
+
+    /// Whether the call's changes may have waited, and so been summed with others.
+    pub(crate) fn may_be_summed(&self, call: &Call) -> bool {
+        let (from, to) =
+            (call.started.real.saturating_sub(RESENDING), call.released.unwrap_or(call.decided));
+        self.troubles[call.limiter].longest(from, to.real).is_some()
+    }
+
+    /// Whether one of the losses that its limiter counts may be the call's.
+    pub(crate) fn may_have_lost(&self, call: &Call) -> bool {
+        self.history.limiters[call.limiter].lost_settlements > 0 && self.may_have_expired(call)
     }
 
     /// Returns a moment by which Redis had all that the call will ever send it.
@@ -98,7 +143,7 @@ impl<'a> Evidence<'a> {
         while let Some([started, decided]) = first_from(from)
             && let Some([_, last]) = first_from(decided.real)
         {
-            let mut since = spans.iter().filter(|span| span.end >= call.started.real);
+            let mut since = spans.iter().filter(|span| span.end + RESENDING >= call.started.real);
             match since.find(|span| span.start <= last.real && span.end + RESENDING > started.real)
             {
                 Some(span) => from = span.end + RESENDING,

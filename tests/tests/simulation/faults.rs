@@ -44,6 +44,7 @@ pub(crate) fn schedule(seed: u64, rng: &mut Rng) -> Vec<Fault> {
         Fault::BlackHole(any(), length()),
         Fault::Freeze(length()),
         Fault::Restart { keeps_data: true },
+        Fault::Stop(length()),
         Fault::Kill(any()),
         Fault::Kill(any()),
     ];
@@ -65,6 +66,7 @@ pub(crate) fn schedule(seed: u64, rng: &mut Rng) -> Vec<Fault> {
         // The first outlasts a lease, and the second outlasts a settlement's retries too.
         let leap = [Duration::from_secs(30), Duration::from_mins(11)][usize::from(seed % 3 == 2)];
         faults.push(Fault::LongOutage(any(), leap));
+        faults.push(Fault::LongFreeze(Duration::from_secs(36)));
     }
     rng.shuffle(&mut faults);
     faults
@@ -87,7 +89,10 @@ pub(crate) async fn cause(fault: Fault, world: &World, workers: &mut Workers, se
         Fault::Pause(at, length) => workers.pause(at, length),
         Fault::Kill(at) => workers.kill(at, &server.redis).await,
         Fault::Backlog(limiter, gap) => {
-            until_answered(world, limiter).await;
+            // A new connection's first batches are many commands each, which the pace would make a silence.
+            for _ in 0..2 {
+                until_answered(world, limiter).await;
+            }
             relays[limiter].pace(gap);
             workload::flood(world, limiter).await;
             relays[limiter].pace(Duration::ZERO);
@@ -108,6 +113,18 @@ pub(crate) async fn cause(fault: Fault, world: &World, workers: &mut Workers, se
             server.redis.freeze();
             sleep(length).await;
             server.redis.thaw();
+        }
+        Fault::LongFreeze(leap) => {
+            server.redis.freeze();
+            sleep(LONGEST / 2).await;
+            world.leap(leap);
+            sleep(LONGEST / 2).await;
+            server.redis.thaw();
+        }
+        Fault::Stop(length) => {
+            block_in_place(|| server.redis.kill());
+            sleep(length).await;
+            block_in_place(|| server.redis.restart());
         }
         Fault::Restart { keeps_data } => block_in_place(|| {
             server.redis.kill();

@@ -89,6 +89,10 @@ pub(crate) enum Fault {
     /// The clock leaps this far while the limiter is cut off. For over a minute, all of them are.
     LongOutage(usize, Duration),
     Freeze(Duration),
+    /// The clock leaps this far while Redis is frozen with calls in flight.
+    LongFreeze(Duration),
+    /// Redis refuses connections for this long, and keeps its data.
+    Stop(Duration),
     Restart {
         keeps_data: bool,
     },
@@ -108,6 +112,7 @@ pub(crate) struct Report {
     pub(crate) degraded_calls: u64,
     pub(crate) shed_calls: u64,
     pub(crate) lost_settlements: u64,
+    pub(crate) unanswered_checks: u64,
     pub(crate) lost_leases: u64,
     pub(crate) traffic: Traffic,
 }
@@ -205,6 +210,17 @@ impl Call {
         let is_granted =
             |check: &&Self| matches!(check.outcome, Outcome::Admitted | Outcome::Granted);
         self.extension.as_deref().filter(is_granted).map_or(0, |check| check.request.cost)
+    }
+
+    /// Returns the least that its check was ever charged.
+    pub(crate) fn least_cost(&self) -> u64 {
+        self.request.cost.min(self.true_cost.unwrap_or(u64::MAX))
+    }
+
+    /// Returns the most that it can have been charged, with an extension that was refused.
+    pub(crate) fn peak(&self) -> u64 {
+        let asked = self.extension.as_deref().map_or(0, |check| check.request.cost);
+        self.final_cost().max(self.request.cost + self.overspend()) + asked
     }
 
     /// Returns what it should cost in the end, if it ran.

@@ -10,7 +10,7 @@ mod denials;
 mod evidence;
 mod faults;
 mod history;
-mod known;
+mod outages;
 mod prefetch;
 mod rules;
 mod run;

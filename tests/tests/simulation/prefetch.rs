@@ -14,12 +14,15 @@ struct Shift<'a> {
 }
 
 impl Shift<'_> {
-    /// Adds up the calls that were admitted, each at the cost that `choose` picks of its two.
-    fn spent(&self, choose: fn(u64, u64) -> u64) -> u64 {
+    /// Adds up what the calls that ran cost in the end.
+    fn spent(&self) -> u64 {
+        self.calls.iter().filter(|call| call.released.is_some()).map(Call::final_cost).sum()
+    }
+
+    /// Adds up the least that the calls which Redis or a slice admitted ever cost.
+    fn least_admitted(&self) -> u64 {
         let admitted = self.calls.iter().filter(|call| call.outcome == Outcome::Admitted);
-        admitted
-            .map(|call| choose(call.request.cost, call.true_cost.unwrap_or(call.request.cost)))
-            .sum()
+        admitted.map(Call::least_cost).sum()
     }
 
     /// Returns the most that one slice of its account can be, which is the demand within a life.
@@ -52,8 +55,8 @@ fn shifts<'a>(history: &History, worker: &'a WorkerReport) -> Vec<Shift<'a>> {
 /// This holds for a killed worker too, whose settlements may or may not have arrived.
 pub(crate) fn charged_first(&Evidence { history, .. }: &Evidence) -> Vec<String> {
     let shifts = history.workers.iter().flat_map(|worker| shifts(history, worker));
-    let short = shifts.filter(|shift| shift.used < shift.spent(u64::min));
-    short.map(|shift| shift.violation(shift.spent(u64::min))).collect()
+    let short = shifts.filter(|shift| shift.used < shift.least_admitted());
+    short.map(|shift| shift.violation(shift.least_admitted())).collect()
 }
 
 /// Returns the shifts whose accounts must be exact, since their worker heard every reply and lived.
@@ -72,7 +75,7 @@ pub(crate) fn given_back(evidence: &Evidence) -> Vec<String> {
     for worker in &evidence.history.workers {
         let mut losses = worker.lost_settlements;
         for shift in undisturbed(evidence.history, worker) {
-            let spent = shift.spent(|_, true_cost| true_cost);
+            let spent = shift.spent();
             if shift.used == spent {
                 continue;
             }

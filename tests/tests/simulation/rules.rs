@@ -146,6 +146,18 @@ impl Rule {
         }
     }
 
+    /// Returns how long a charge counts for, at the most.
+    pub(crate) fn reach(self) -> Duration {
+        match self {
+            Self::Sliding { window, .. }
+            | Self::Fixed { window, .. }
+            | Self::Bucket { window, .. }
+            | Self::Distinct { window, .. }
+            | Self::Banning { window, .. } => window,
+            Self::Daily { .. } | Self::Concurrent { .. } => DAY,
+        }
+    }
+
     pub(crate) fn counts_cost(self) -> bool {
         !matches!(self, Self::Distinct { .. } | Self::Concurrent { .. })
     }

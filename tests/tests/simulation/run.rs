@@ -75,6 +75,7 @@ pub(crate) async fn simulate(seed: u64) -> History {
             degraded_calls: health.degraded_calls(),
             shed_calls: health.shed_calls(),
             lost_settlements: health.lost_settlements(),
+            unanswered_checks: health.unanswered_checks(),
             lost_leases: health.lost_leases(),
             traffic: relay.traffic(),
         });

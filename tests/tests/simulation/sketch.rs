@@ -67,6 +67,7 @@ pub(crate) fn history(calls: impl IntoIterator<Item = Call>) -> History {
         degraded_calls: count(Outcome::Degraded),
         shed_calls: count(Outcome::Shed),
         lost_settlements: 0,
+        unanswered_checks: 0,
         lost_leases: 0,
         traffic: Traffic::default(),
     };
@@ -98,6 +99,12 @@ impl History {
         let connection = self.connection(asked, answered);
         self.limiters[0].traffic.connections.push(connection);
         self
+    }
+
+    /// Has the limiter send a command that is never answered, and count so many checks as unanswered.
+    pub(crate) fn unheard(mut self, asked: u64, counted: u64) -> Self {
+        self.limiters[0].unanswered_checks = counted;
+        self.asking(asked, None)
     }
 
     /// Has the clock leap past every settlement's retries, after which so many are counted as lost.

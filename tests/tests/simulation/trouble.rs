@@ -24,6 +24,8 @@ pub(crate) struct Trouble {
     pub(crate) spans: Vec<Range<Duration>>,
     /// When each command was sent whose reply the limiter may never have read.
     lost: Vec<Duration>,
+    /// When a connection was being cut, so that the limiter may have sent what the relay never read.
+    cuts: Vec<Range<Duration>>,
 }
 
 impl Trouble {
@@ -32,7 +34,7 @@ impl Trouble {
         let (began, end) = (history.began, history.began + history.ended.real);
         let mut failures = traffic.pauses.clone();
         failures.retain(|pause| pause.end - pause.start >= SILENCE);
-        let mut lost = Vec::new();
+        let (mut lost, mut cuts) = (Vec::new(), Vec::new());
         for (index, connection) in traffic.connections.iter().enumerate() {
             for silence in silences(connection, traffic, end) {
                 // A connection that is replaced may stay open and silent, and holds no new call up.
@@ -44,6 +46,8 @@ impl Trouble {
                 let doubtful = before_pause(traffic, closed).checked_sub(MARGIN).unwrap();
                 // A limiter that gives up a sound connection has no excuse in that.
                 failures.extend(connection.was_cut.then_some(doubtful..closed));
+                let noticed = after_pause(traffic, closed + MARGIN);
+                cuts.extend(connection.was_cut.then_some(doubtful - began..noticed - began));
                 doubtful
             });
             let exchanges = connection.exchanges.iter();
@@ -67,7 +71,7 @@ impl Trouble {
                 _ => spans.push(span),
             }
         }
-        Self { spans, lost }
+        Self { spans, lost, cuts }
     }
 
     /// Returns the length of the longest trouble between two times, if there was any.
@@ -85,9 +89,9 @@ impl Trouble {
 
     /// Whether the call may have been in a command whose reply was lost for good.
     pub(crate) fn may_have_lost(&self, call: &Call) -> bool {
-        self.lost
-            .iter()
-            .any(|asked| (call.started.real..call.decided.real + TIMEOUT).contains(asked))
+        let sending = call.started.real..call.decided.real + TIMEOUT;
+        self.lost.iter().any(|asked| sending.contains(asked))
+            || self.cuts.iter().any(|cut| cut.start < call.decided.real && sending.start < cut.end)
     }
 }
 

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use super::script::{Body, Operation, Reply};
 use super::session::Session;
 use crate::algorithm::Receipt;
-use crate::store::event::Event;
 use crate::store::request::{Decision, Item, Request};
 use crate::store::settlement::{Change, Effect, Settlement};
 use crate::time::Micros;
@@ -45,10 +44,13 @@ impl Awaited {
         if ran_at.is_some() && operation.may_have_run() {
             request.items.iter().for_each(|item| _ = self.session.leases.may_be_taken(item));
         }
-        let (session, open) = (Arc::clone(&self.session), self.session.doubts.subscribe());
+        // The operation's address is its own until its last step is over.
+        let (session, id) =
+            (Arc::clone(&self.session), (ran_at.unwrap_or(0), Arc::as_ptr(&operation).addr()));
+        session.unanswered.open(id, operation.hash_slot, request.items);
         operation.at_last(move |operation| {
-            resolve(&session, operation, ran_at);
-            drop(open);
+            let is_known = resolve(&session, operation, ran_at);
+            session.close(id, !is_known);
         });
     }
 }
@@ -64,11 +66,12 @@ fn check_of(operation: &Operation) -> Option<Request<'_>> {
     Some(request.borrow()).filter(|request| request.check().is_some())
 }
 
-fn resolve(session: &Session, operation: &Operation, ran_at: Option<Micros>) {
-    let Some(request) = check_of(operation) else { return };
+/// Puts the counters right, and returns true, if it is known what Redis made of the check.
+fn resolve(session: &Session, operation: &Operation, ran_at: Option<Micros>) -> bool {
+    let Some(request) = check_of(operation) else { return true };
     let admission = match operation.take_reply() {
         Some(Reply::Decided(decision)) => Some(decision).filter(|decision| decision.is_admitted),
-        _ if operation.may_have_run() => return (session.report)(Event::Unanswered),
+        _ if operation.may_have_run() => return false,
         _ => None,
     };
     // Redis's charge stands for a call that ran, unless it is dated too late to count as that call's.
@@ -81,7 +84,7 @@ fn resolve(session: &Session, operation: &Operation, ran_at: Option<Micros>) {
     settle(session, &request, true, |_, item| {
         ran_at.filter(|_| !item.charge.kind.has_slots() && !stands(item)).map(Effect::Charge)
     });
-    let Some(Decision { date, receipts, .. }) = &admission else { return };
+    let Some(Decision { date, receipts, .. }) = &admission else { return true };
     settle(session, &request, ran_at.is_some(), |at, item| {
         let is_kept = if item.charge.kind.has_slots() {
             session.leases.may_be_taken(item)
@@ -91,6 +94,7 @@ fn resolve(session: &Session, operation: &Operation, ran_at: Option<Micros>) {
         let receipt = receipts.get(at).copied().flatten().unwrap_or(Receipt::dated(*date));
         (!is_kept).then_some(Effect::Refund(receipt))
     });
+    true
 }
 
 /// Settles each item that has a cost by the effect that it is given, if any.

@@ -130,9 +130,8 @@ impl Sum {
     }
 
     fn new(item: Item, is_refund: bool, receipt: Receipt, now: Micros) -> Self {
-        // A refund may be for a part of a charge that filled its counter.
-        let whole =
-            if is_refund { item.costing(item.charge.cost + item.charge.capacity) } else { item };
+        // A bucket refills the rest of what it lacks first.
+        let whole = item.costing(item.charge.cost + item.charge.capacity);
         Self { item, is_refund, receipt, ends_at: whole.charge.ends_at(now) }
     }
 

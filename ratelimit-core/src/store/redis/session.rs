@@ -3,30 +3,31 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
-
 use super::client::Client;
+use super::format::Tag;
 use super::leases::Leases;
 use super::script::{NamedChange, Script};
 use super::settings::RedisSettings;
 use super::settlements::Settlements;
+use super::unanswered::{Id, OpenCheck, Unanswered};
 use crate::store::error::StoreError;
-use crate::store::event::Report;
+use crate::store::event::{Event, Report};
 use crate::store::settlement::{Change, Confirmation, Effect, Settlement};
 
 /// How often settlements that wait and leases that are due are looked for.
 const UPKEEP: Duration = Duration::from_millis(100);
 /// How long a flush waits for the replies to checks that were given up, which come as soon as Redis is back.
 const LATE_REPLIES: Duration = Duration::from_millis(250);
+/// A check is presumed charged once its node has served others for this many rounds of upkeep, which is 30 s.
+const PATIENCE: u32 = 300;
 
 pub(super) struct Session {
     pub(super) settings: Arc<RedisSettings>,
-    pub(super) report: Report,
+    report: Report,
     pub(super) client: Arc<Client<Script>>,
     pub(super) leases: Arc<Leases>,
     pub(super) settlements: Arc<Settlements>,
-    /// Each check that was given up, and may yet be answered, holds a receiver.
-    pub(super) doubts: watch::Sender<()>,
+    pub(super) unanswered: Unanswered,
 }
 
 impl Session {
@@ -43,7 +44,7 @@ impl Session {
                 .into(),
             settings: Arc::clone(settings),
             report: Arc::clone(report),
-            doubts: watch::Sender::new(()),
+            unanswered: Unanswered::default(),
             client,
         });
         session.client.runtime.spawn(Arc::clone(&session).keep_up());
@@ -65,18 +66,41 @@ impl Session {
                 _ => named.push(NamedChange { key: key(), change: *change }),
             }
         }
-        if named.is_empty() {
+        self.submit(tag, named, is_late)
+    }
+
+    fn submit(&self, tag: Tag, mut changes: Vec<NamedChange>, is_late: bool) -> Confirmation {
+        changes.retain(|named| !self.unanswered.holds(&tag, named));
+        if changes.is_empty() {
             Confirmation::default()
         } else {
-            self.settlements.submit(tag, named, is_late)
+            self.settlements.submit(tag, changes, is_late)
+        }
+    }
+
+    /// Ends a check that was given up, and sends the refunds that have waited for it.
+    pub(super) fn close(&self, id: Id, is_presumed: bool) {
+        let Some(mut check) = self.unanswered.close(id) else { return };
+        if is_presumed {
+            (self.report)(Event::Unanswered);
+        }
+        for (tag, refund) in std::mem::take(&mut check.refunds) {
+            drop(self.submit(tag, vec![refund], true));
+        }
+    }
+
+    /// Presumes the open checks charged that `is_overdue` picks. It is told whether their node is up.
+    fn presume(&self, is_overdue: impl Fn(&mut OpenCheck, bool) -> bool) {
+        let is_up = |hash_slot| !self.client.is_failing(hash_slot);
+        for id in self.unanswered.select(|check| is_overdue(check, is_up(check.hash_slot))) {
+            self.close(id, true);
         }
     }
 
     pub(super) async fn flush(&self) -> Result<(), StoreError> {
-        drop(
-            crate::background::timeout(self.client.runtime, LATE_REPLIES, self.doubts.closed())
-                .await,
-        );
+        let replies = self.unanswered.emptied();
+        drop(crate::background::timeout(self.client.runtime, LATE_REPLIES, replies).await);
+        self.presume(|check, is_up| is_up || !check.refunds.is_empty());
         self.settlements.flush().await
     }
 
@@ -86,6 +110,10 @@ impl Session {
             if tokio::time::timeout(UPKEEP, self.client.reconnected()).await.is_ok() {
                 self.leases.doubt();
             }
+            self.presume(|check, is_up| {
+                check.rounds += u32::from(is_up);
+                check.rounds > PATIENCE
+            });
             self.settlements.catch_up();
             self.leases.renew();
         }

@@ -14,7 +14,7 @@ use crate::store::settlement::{Change, Settled};
 /// One atomic operation on some counters of one hash tag. Its reply is left in it.
 pub(crate) struct Operation {
     pub(crate) body: Body,
-    pub(super) hash_slot: u16,
+    pub(crate) hash_slot: u16,
     /// A request's is spelt only where the server needs it.
     pub(super) tag: OnceLock<Arc<str>>,
     /// Whether it has left this process, and Redis has not said that it did not run.
