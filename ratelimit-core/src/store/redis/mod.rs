@@ -3,7 +3,7 @@
 //! | Part | Its job |
 //! |---|---|
 //! | `store` | sends requests, and clears up the `doubt` of a check that is `unanswered` at its deadline |
-//! | `session` | keeps up what is owed to Redis: `settlements`, in a `lane` or `owed`, and the `leases` of slots |
+//! | `session` | keeps up what is owed to Redis: `settlements`, in a `lane` or `owed`, with their `tally`, and the `leases` of slots |
 //! | `format` | names keys and lays values out |
 //! | `script` | holds the Lua that decides requests, and their encoding |
 //! | `lists` | reads and edits what a fleet shares beside its counters |
@@ -21,6 +21,7 @@ mod session;
 mod settings;
 mod settlements;
 mod store;
+mod tally;
 mod unanswered;
 
 pub use self::client::Topology;

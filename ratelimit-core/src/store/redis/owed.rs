@@ -95,8 +95,23 @@ impl Owed {
     }
 
     /// Removes a counter's changes, in the order to apply them. Also returns their oldest settlement's number.
-    pub(super) fn take(&mut self, key: &Key, now: Micros) -> Option<(Vec<NamedChange>, u64)> {
-        let Sums { key, since, mut sums } = self.counters.remove(key)?;
+    ///
+    /// Refunds of confirmed charges can be very many, and need no order, so it stops at `enough` of those.
+    pub(super) fn take(
+        &mut self,
+        key: &Key,
+        enough: usize,
+        now: Micros,
+    ) -> Option<(Vec<NamedChange>, u64)> {
+        let counter = self.counters.get_mut(key)?;
+        let (mut sums, name, since) = (Vec::new(), Arc::clone(&counter.key), counter.since);
+        if counter.sums.len() > enough {
+            let newest = counter.sums.len() - enough..;
+            sums.extend(counter.sums.extract_if(newest, |sum| sum.receipt.stamp.is_some()));
+        }
+        if sums.is_empty() {
+            sums = self.counters.remove(key)?.sums;
+        }
         self.len -= sums.len();
         sums.retain(|sum| now < sum.ends_at);
         // A refund may be for one of the charges.
@@ -104,7 +119,7 @@ impl Owed {
         let named = |Sum { item, is_refund, receipt, .. }| {
             let effect =
                 if is_refund { Effect::Refund(receipt) } else { Effect::Charge(receipt.at) };
-            NamedChange { key: Arc::clone(&key), change: Change { item, effect } }
+            NamedChange { key: Arc::clone(&name), change: Change { item, effect } }
         };
         Some((sums.into_iter().map(named).collect(), since))
     }
