@@ -35,6 +35,61 @@ async fn a_flood_of_new_keys_frees_no_exhausted_caller_and_no_slot() {
 }
 
 #[tokio::test]
+async fn a_flood_evicts_its_own_counters_and_leaves_the_tenants() {
+    let month = policy!(name = "month", per_user = calendar(1000, "month"));
+    let floods = [
+        policy!(name = "light", window = "1h", per_user = 100),
+        policy!(name = "nearly", window = "1h", per_user = 1000, cost = 499),
+        policy!(name = "used-up", window = "1h", per_user = 1),
+        policy!(name = "strict", window = "1h", per_user = 2, on_store_failure = "deny"),
+        policy!(name = "two", per_user = sliding(3, "1h"), per_user = fixed(2, "1d")),
+    ];
+    for (flood, (cap, tenants)) in floods.iter().flat_map(|it| [(it, (100, 1)), (it, (4096, 1800))])
+    {
+        let fx = capped(cap);
+        let used = |tenant: usize| if tenant.is_multiple_of(2) { 499 } else { 1 };
+        for tenant in 0..tenants {
+            fx.admitted(&month.clone().with_cost(used(tenant)), &user(tenant), 1).await;
+        }
+        for stranger in 0..3 * cap {
+            drop(fx.limiter.check(flood, &user(stranger)).await);
+        }
+        for tenant in 0..tenants {
+            let left = fx.remaining(&month, &user(tenant)).await;
+            assert_eq!(left, [1000 - used(tenant)], "tenant {tenant} of {tenants}, {flood:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn tenants_are_kept_though_they_outnumber_a_flood_or_come_after_it() {
+    let (fx, month) = (capped(1000), policy!(name = "month", per_user = calendar(100, "month")));
+    for tenant in 0..700 {
+        fx.admitted(&month, &user(tenant), 1).await;
+    }
+    for stranger in 0..3000 {
+        fx.admitted(&TEN, &user(stranger), 1).await;
+        if stranger % 100 == 0 {
+            fx.admitted(&month, &user(700 + stranger / 100), 1).await;
+        }
+    }
+    for tenant in 0..730 {
+        assert_eq!(fx.remaining(&month, &user(tenant)).await, [99], "{tenant}");
+    }
+
+    let fx = capped(1000);
+    for stranger in 0..2000 {
+        fx.admitted(&TEN, &user(stranger), 1).await;
+    }
+    for tenant in 0..500 {
+        fx.admitted(&month, &user(tenant), 20).await;
+    }
+    for tenant in 0..500 {
+        assert_eq!(fx.remaining(&month, &user(tenant)).await, [80], "{tenant}");
+    }
+}
+
+#[tokio::test]
 async fn expired_counters_go_first_and_then_the_least_used() {
     let fx = capped(3);
     fx.admitted(&policy!(name = "p", window = "1s", global = 1), &user(""), 1).await;

@@ -1,5 +1,8 @@
 //! One table of counters, and the rule for making room in it.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
 use ahash::RandomState;
 use hashbrown::HashTable;
 
@@ -12,12 +15,26 @@ const EVICTED_FRACTION: usize = 32;
 const NEWCOMER_FRACTION: usize = 8;
 /// A smaller table has no room to keep any of it for newcomers.
 const FEWEST_WITH_NEWCOMERS: usize = 4;
+/// The limits that are flooded are found among this fraction of a table, the newest, and no fewer entries.
+const RECENT_FRACTION: usize = 16;
+const FEWEST_RECENT: usize = 8;
+/// A limit that was flooded counts as such while it has more than this fraction of a table.
+const FLOODED_FRACTION: usize = 4;
+/// The share of a counter that is half used.
+const HALF: u128 = 1 << 31;
 /// A scan that frees too little is not repeated until this much time per entry has passed.
 const RESCAN_DELAY: Micros = 16;
 
 struct Entry {
     key: Key,
     counter: Counter,
+}
+
+impl Entry {
+    /// Returns the share that is used, or `None` if the counter may never be evicted.
+    fn evictable_share(&self) -> Option<u128> {
+        self.counter.share_used()
+    }
 }
 
 /// The entries lie packed in a vector, oldest first, so that the table's empty places cost four bytes each.
@@ -34,13 +51,15 @@ pub(super) struct Table {
     refusals_left: usize,
     /// Whether the scan that freed too little was strict.
     was_strict: bool,
+    /// The digests of the limits whose counters are evicted first.
+    flooded: BTreeSet<u64>,
 }
 
 /// What making room came to.
 pub(super) struct Room {
     pub(super) expired: usize,
     pub(super) evicted: usize,
-    /// Whether there were too few counters below half used.
+    /// Whether counters that are half used went, or would have had to.
     pub(super) is_full: bool,
 }
 
@@ -91,13 +110,14 @@ impl Table {
 
     /// Drops the counters that have run out, except those of `spared`, and returns how many.
     pub(super) fn sweep(&mut self, spared: &[Item], now: Micros, hasher: &RandomState) -> usize {
-        self.remove(spared, hasher, |_, counter| {
+        self.remove(spared, hasher, |_, Entry { counter, .. }| {
             counter.advance(now);
             counter.is_empty()
         })
     }
 
-    /// Drops expired counters, then the least used of those below half, and then the oldest newcomers.
+    /// Drops expired counters, then those of flooded limits, and then any. Each time the least used of
+    /// those below half go first, and then the oldest newcomers.
     ///
     /// The newest eighth of a table is for newcomers, so that new callers are limited even when every
     /// counter is half used. The youngest of them stay whatever they have used, or two callers could
@@ -120,18 +140,28 @@ impl Table {
             if size < FEWEST_WITH_NEWCOMERS { 0 } else { size.div_ceil(NEWCOMER_FRACTION).max(2) };
         let expired = self.sweep(spared, now, hasher);
         let youngest = if is_strict { 0 } else { newcomers / 2 };
-        let mut evicted =
-            self.evict_least_used(wanted.saturating_sub(expired), youngest, spared, hasher);
-        let is_full = expired + evicted < wanted;
-        if is_full && !is_strict {
-            let first = self.entries.len().saturating_sub(newcomers);
-            let mut missing = wanted - expired - evicted;
-            evicted += self.remove(spared, hasher, |at, counter| {
-                let goes = at >= first && missing > 0 && counter.share_used().is_some();
-                missing -= usize::from(goes);
-                goes
-            });
+        let (mut missing, mut is_full) = (wanted.saturating_sub(expired), false);
+        let to_evict = missing;
+        let is_mostly_flood = missing > 0 && 2 * self.find_flooded() > self.len();
+        let flooded = std::mem::take(&mut self.flooded);
+        let is_flooded = |key: &Key| flooded.contains(&key.limit);
+        missing -= self.evict_least_used(missing, youngest, is_flooded, spared, hasher);
+        if !is_strict {
+            let older = self.len().saturating_sub(newcomers)..self.len().saturating_sub(youngest);
+            let gone = self.evict_oldest(missing, older, is_flooded, spared, hasher);
+            (missing, is_full) = (missing - gone, gone > 0);
         }
+        // A strict call goes without room, sooner than make others pay for a flood.
+        if !(is_strict && is_mostly_flood) {
+            missing -= self.evict_least_used(missing, youngest, |_| true, spared, hasher);
+        }
+        is_full |= missing > 0;
+        if !is_strict {
+            let all = self.len().saturating_sub(newcomers)..self.len();
+            missing -= self.evict_oldest(missing, all, |_| true, spared, hasher);
+        }
+        self.flooded = flooded;
+        let evicted = to_evict - missing;
         if expired + evicted < wanted {
             (self.refusals_left, self.was_strict) = (wanted - 1, is_strict);
             self.rescan_at = now + self.entries.len() as u64 * RESCAN_DELAY;
@@ -139,30 +169,73 @@ impl Table {
         Room { expired, evicted, is_full }
     }
 
-    /// Drops up to `wanted` counters that are below half used, and are not among the `youngest`.
+    /// Finds the limits that have made most of the newest counters, and returns how many they have in all.
+    fn find_flooded(&mut self) -> usize {
+        let (entries, size) = (&self.entries, self.entries.len());
+        let mut recent = BTreeMap::<u64, usize>::new();
+        for entry in entries.iter().rev().take((size / RECENT_FRACTION).max(FEWEST_RECENT)) {
+            *recent.entry(entry.key.limit).or_default() += 1;
+        }
+        let most = recent.values().copied().max().unwrap_or_default();
+        recent.retain(|_, count| 2 * *count > most);
+        let mut held: BTreeMap<_, _> =
+            recent.keys().chain(&self.flooded).map(|limit| (*limit, 0)).collect();
+        for entry in entries {
+            held.entry(entry.key.limit).and_modify(|count| *count += 1);
+        }
+        held.retain(|limit, count| recent.contains_key(limit) || *count > size / FLOODED_FRACTION);
+        self.flooded = held.keys().copied().collect();
+        held.values().sum()
+    }
+
+    /// Drops up to `wanted` counters that are picked, below half used, and not among the `youngest`.
     fn evict_least_used(
         &mut self,
         wanted: usize,
         youngest: usize,
+        is_picked: impl Fn(&Key) -> bool,
         spared: &[Item],
         hasher: &RandomState,
     ) -> usize {
+        if wanted == 0 {
+            return 0;
+        }
         let end = self.entries.len().saturating_sub(youngest);
+        let rank = |entry: &Entry| {
+            entry.evictable_share().filter(|share| *share < HALF && is_picked(&entry.key))
+        };
         let candidates = self.entries[..end].iter().filter(|entry| !is_spared(entry, spared));
-        let mut ranks: Vec<_> =
-            candidates.filter_map(|entry| eviction_rank(&entry.counter)).collect();
+        let mut ranks: Vec<_> = candidates.filter_map(rank).collect();
         let Some(last) = wanted.min(ranks.len()).checked_sub(1) else { return 0 };
         let (lower, &mut highest, _) = ranks.select_nth_unstable(last);
         // Among equals the oldest go, and they come first.
         let mut ties = 1 + lower.iter().filter(|rank| **rank == highest).count();
-        self.remove(spared, hasher, |at, counter| {
-            match eviction_rank(counter).filter(|_| at < end) {
-                Some(rank) if rank == highest && ties > 0 => {
-                    ties -= 1;
-                    true
-                }
-                rank => rank.is_some_and(|rank| rank < highest),
+        self.remove(spared, hasher, |at, entry| match rank(entry).filter(|_| at < end) {
+            Some(rank) if rank == highest && ties > 0 => {
+                ties -= 1;
+                true
             }
+            rank => rank.is_some_and(|rank| rank < highest),
+        })
+    }
+
+    /// Drops up to `wanted` counters that are picked and at these positions, whatever they have used.
+    fn evict_oldest(
+        &mut self,
+        mut wanted: usize,
+        positions: Range<usize>,
+        is_picked: impl Fn(&Key) -> bool,
+        spared: &[Item],
+        hasher: &RandomState,
+    ) -> usize {
+        if wanted == 0 {
+            return 0;
+        }
+        self.remove(spared, hasher, |at, entry| {
+            let is_due = wanted > 0 && positions.contains(&at) && is_picked(&entry.key);
+            let goes = is_due && entry.evictable_share().is_some();
+            wanted -= usize::from(goes);
+            goes
         })
     }
 
@@ -171,13 +244,13 @@ impl Table {
         &mut self,
         spared: &[Item],
         hasher: &RandomState,
-        mut goes: impl FnMut(usize, &mut Counter) -> bool,
+        mut goes: impl FnMut(usize, &mut Entry) -> bool,
     ) -> usize {
         let mut positions = 0..;
         let before = self.entries.len();
         self.entries.retain_mut(|entry| {
             let at = positions.next().unwrap_or_default();
-            is_spared(entry, spared) || !goes(at, &mut entry.counter)
+            is_spared(entry, spared) || !goes(at, entry)
         });
         let left = self.entries.len();
         if left < before {
@@ -197,11 +270,6 @@ impl Table {
         self.index
             .insert_unique(hash, entry, |entry| hasher.hash_one(self.entries[*entry as usize].key));
     }
-}
-
-/// Returns the share that is used, or `None` if the counter is half used or holds slots.
-fn eviction_rank(counter: &Counter) -> Option<u128> {
-    counter.share_used().filter(|share| *share < 1 << 31)
 }
 
 fn is_spared(entry: &Entry, spared: &[Item]) -> bool {
