@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use jiff::civil::{self, DateTime};
-use jiff::tz::TimeZone;
+use jiff::tz::{TimeZone, TimeZoneDatabase};
 use jiff::{Span, Timestamp};
 use parking_lot::Mutex;
 
@@ -129,7 +129,12 @@ impl Zone {
 }
 
 /// Returns the zone, and its name as the database spells it.
+///
+/// The built-in database says which names there are, as it does for the macros, so every host has the
+/// same ones. The system's rules come first, since they are updated without a new build.
 fn read_zone(name: &str) -> Option<(Box<str>, TimeZone)> {
-    let zone = TimeZone::get(name).ok()?;
-    Some((zone.iana_name()?.into(), zone))
+    let built_in = TimeZoneDatabase::bundled().get(name).ok()?;
+    let name: Box<str> = built_in.iana_name()?.into();
+    let zone = TimeZone::get(&name).unwrap_or(built_in);
+    Some((name, zone))
 }
