@@ -11,6 +11,8 @@ use ratelimit_core::Error;
 use serde_json::{Value, json};
 
 const UNAVAILABLE: &str = "the model is unavailable: retry later";
+/// `OpenAI`'s Node SDK sleeps for any `Retry-After`, so it is told to give up on a longer one.
+const LONGEST_RETRY: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ApiError {
@@ -45,9 +47,14 @@ impl IntoResponse for ApiError {
 
 /// Replaces the body of the limiter's 429 or 503. Its status and `Retry-After` stay.
 pub(super) fn reshape_refusal(error: &Error, response: &mut http::Response<String>) {
-    let body = if response.status() != StatusCode::TOO_MANY_REQUESTS {
+    let is_spent = error.exceeded().iter().any(|limit| limit.id() == "spend");
+    let is_denial = response.status() == StatusCode::TOO_MANY_REQUESTS;
+    if is_denial && (is_spent || error.retry_after().is_none_or(|wait| wait > LONGEST_RETRY)) {
+        response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+    }
+    let body = if !is_denial {
         body("server_error", "unavailable", UNAVAILABLE)
-    } else if error.exceeded().iter().any(|limit| limit.id() == "spend") {
+    } else if is_spent {
         body("insufficient_quota", "insufficient_quota", &error.to_string())
     } else {
         body("rate_limit_error", "rate_limit_exceeded", &error.to_string())

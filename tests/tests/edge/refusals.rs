@@ -289,3 +289,19 @@ async fn the_application_can_write_its_own_response() {
         assert_eq!(reply.body, "wait 60s");
     }
 }
+
+#[tokio::test]
+async fn the_body_follows_a_status_that_the_application_sets() {
+    let layer = layer().on_refusal(|_, response| {
+        *response.status_mut() = axum::http::StatusCode::PAYMENT_REQUIRED;
+    });
+    let site = exhausted(routes(&ONCE), layer).await;
+    for way in WAYS {
+        let reply = site.get(way).fetch().await;
+        let problem: serde_json::Value = reply.body.parse().unwrap();
+        assert_eq!(reply.status, 402);
+        assert!(problem["status"] == 402 && problem["title"] == "Payment Required", "{problem}");
+        let page = site.get(way).header("accept", "text/html").fetch().await.body;
+        assert!(page.contains("Payment Required") && !page.contains("Too Many"), "{page}");
+    }
+}

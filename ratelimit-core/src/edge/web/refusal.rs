@@ -86,6 +86,36 @@ pub(in crate::edge) fn response(error: &Error, format: Format) -> Response<Strin
     response
 }
 
+/// Lets the application edit a refusal. If it changes the status, a body that states the old one follows.
+pub(super) fn edit(
+    error: &Error,
+    response: &mut Response<String>,
+    edit: impl FnOnce(&mut Response<String>),
+) {
+    let old = response.status();
+    edit(response);
+    let new = response.status();
+    if new == old {
+        return;
+    }
+    let [old_title, title] =
+        [old, new].map(|status| status.canonical_reason().unwrap_or("Refused"));
+    let is_problem = response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == PROBLEM);
+    let (body, notice) = (response.body_mut(), Notice::of(error));
+    if *body == page(old_title, notice) {
+        *body = page(title, notice);
+    } else if is_problem
+        && let Ok(mut problem) = body.parse::<serde_json::Value>()
+        && problem["status"] == old.as_u16()
+    {
+        problem["status"] = new.as_u16().into();
+        if problem["title"] == old_title {
+            problem["title"] = title.into();
+        }
+        *body = problem.to_string();
+    }
+}
+
 /// Says when to retry and forbids caching, unless the application has said otherwise.
 pub(super) fn advise(error: &Error, headers: &mut impl Headers) {
     if let Some(seconds) = Notice::of(error).retry_after()

@@ -160,7 +160,7 @@ impl RequestScope {
         if let Some(edit) = &self.layer.settings.on_refusal
             && !matches!(Notice::of(error), Notice::Fault)
         {
-            edit(error, &mut response);
+            refusal::edit(error, &mut response, |response| edit(error, response));
         }
         response
     }

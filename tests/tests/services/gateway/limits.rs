@@ -65,7 +65,9 @@ async fn the_monthly_spend_turns_on_the_signup_date(fx: Fixture) {
         assert_eq!(api.spend(FREE, 900).fetch().await.status, 200);
         assert_eq!(api.used(FREE, "spend").await, 900 * PRICE);
         set_time(&fx, turn - 30);
-        refused(&api.spend(FREE, 900).fetch().await, 429, "insufficient_quota", Some(30));
+        let reply = api.spend(FREE, 900).fetch().await;
+        refused(&reply, 429, "insufficient_quota", Some(30));
+        assert_eq!(reply.headers["x-should-retry"], "false");
         set_time(&fx, turn);
         assert_eq!(api.used(FREE, "spend").await, 0);
     }
