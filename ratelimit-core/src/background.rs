@@ -10,7 +10,10 @@ use tokio::runtime::{Builder, Handle};
 
 static RUNTIME: LazyLock<std::io::Result<Handle>> = LazyLock::new(|| {
     start().inspect_err(|error| {
-        tracing::error!(%error, "cannot start the rate limiter's Redis thread");
+        crate::log::error!(
+            error = tracing::field::display(&error),
+            "cannot start the rate limiter's Redis thread"
+        );
     })
 });
 

@@ -139,7 +139,7 @@ impl Clock {
         {
             static WARNED: std::sync::Once = std::sync::Once::new();
             WARNED.call_once(|| {
-                tracing::warn!(
+                crate::log::warning!(
                     "tokio's time is paused and Redis's is not, so `wait` sleeps in real time: \
                      to move time in a test, use a `ManualClock` with `client_time`"
                 );

@@ -28,7 +28,10 @@ pub(crate) fn schedule(chore: &Arc<impl Chore>) {
         match thread::Builder::new().name("ratelimit-chores".into()).spawn(work) {
             Ok(_) => schedule.has_thread = true,
             Err(error) => {
-                tracing::error!(%error, "cannot start the rate limiter's housekeeping thread");
+                crate::log::error!(
+                    error = tracing::field::display(&error),
+                    "cannot start the rate limiter's housekeeping thread"
+                );
             }
         }
     }

@@ -42,6 +42,7 @@ pub mod guide;
 mod health;
 mod housekeeping;
 mod limiter;
+mod log;
 mod metrics;
 #[cfg(any(feature = "_web", feature = "overrides"))]
 mod network;

@@ -76,7 +76,7 @@ impl RateContext {
         if STACK.try_with(attach).ok().flatten().is_none()
             && let Some(suppressed) = SAMPLER.sample()
         {
-            tracing::warn!(
+            crate::log::warning!(
                 suppressed,
                 "`RateContext::attach` was called outside any scope, so its fields are lost: \
                  add a `ContextLayer` outside this code, or use `scope`"

@@ -66,7 +66,7 @@ impl Notice {
         if let Self::Fault = notice
             && let Some(suppressed) = FAULTS.sample()
         {
-            tracing::error!(suppressed, "a request failed with an internal error: {error}");
+            crate::log::error!(suppressed, "a request failed with an internal error: {error}");
         }
         notice
     }

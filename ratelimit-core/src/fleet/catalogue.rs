@@ -30,7 +30,7 @@ impl Catalogue {
             None if has_room => self.policies.insert(id, Published::of(call)).is_none(),
             None => {
                 if !std::mem::replace(&mut self.is_full, true) {
-                    tracing::warn!(
+                    crate::log::warning!(
                         "this process has used over {MAX_POLICIES} policies, so `ratelimit` will not \
                          know the rest: give policies fixed names, and put what varies in a field"
                     );

@@ -122,7 +122,7 @@ impl Link {
             super::shared::apply(list, store_now, self.store.clock().wall(), &self.overrides);
         if let Some(first) = problems.first() {
             let (skipped, first) = (problems.len(), first.escape_debug());
-            tracing::error!(
+            crate::log::error!(
                 skipped,
                 "a shared override is skipped, so remove it with `ratelimit unset`: {first}"
             );
@@ -146,7 +146,7 @@ impl Link {
 impl Link {
     fn apply(&self, list: &List, _: Micros) {
         if !list.lines.is_empty() || list.malformed > 0 {
-            tracing::error!(
+            crate::log::error!(
                 "this process ignores the shared rate-limit overrides: build it with the `overrides` \
                  feature of ratelimit-core"
             );
@@ -179,7 +179,7 @@ async fn keep_in_touch(link: Weak<Link>, has_news: Arc<Notify>) {
             Ok(Err(error))
                 if error.code().is_some() && !std::mem::replace(&mut is_refused, true) =>
             {
-                tracing::warn!(
+                crate::log::warning!(
                     "cannot read the shared overrides or publish the policies, and will keep trying: {error}"
                 );
             }

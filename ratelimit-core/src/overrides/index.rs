@@ -133,9 +133,9 @@ impl Index {
             && flags.fetch_or(UNSUITABLE, Relaxed) & UNSUITABLE == 0
         {
             let objection = clause.setting.objection(kind);
-            tracing::warn!(
+            crate::log::warning!(
                 policy = clause.target.policy(),
-                at = %self.origin(clause),
+                at = tracing::field::display(self.origin(clause)),
                 "a rate-limit override is not applied: {objection}"
             );
             self.objections.lock().insert(position, objection);

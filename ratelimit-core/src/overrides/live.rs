@@ -173,7 +173,7 @@ impl Live {
             None => {}
             Some(Ok(overrides)) => self.load(watch, overrides),
             Some(Err(problem)) => {
-                tracing::error!("the last good rate-limit overrides stay in use: {problem}");
+                crate::log::error!("the last good rate-limit overrides stay in use: {problem}");
                 self.report.lock().problem = Some(problem);
             }
         }
@@ -197,7 +197,7 @@ impl Chore for Live {
             // Only their places, since the clauses themselves name callers.
             let origins = index.unmatched_origins().into_iter().take(MAX_ORIGINS_LOGGED);
             let at = origins.map(|origin| origin.to_string()).collect::<Vec<_>>().join(", ");
-            tracing::warn!(
+            crate::log::warning!(
                 unmatched,
                 at,
                 "some rate-limit overrides have matched no call in a minute: check their spelling"

@@ -40,7 +40,7 @@ pub(super) fn report(resolved: &str, site: &Site, owner: &'static str) {
         first
     };
     if let Some(first) = first {
-        tracing::error!(
+        crate::log::error!(
             policy = resolved,
             "the functions at {first} and {function} have the same default policy name, so limits \
              with the same id share one budget: give each a `name`, the same one if they should share"

@@ -49,6 +49,6 @@ pub(crate) fn refused(definition: &Definition, error: &Error, shadow: bool) {
             tracing::info!(policy, wait, suppressed, "a rate-limit override blocked a call");
         }
     } else if is_mistake && let Some(suppressed) = telemetry.samplers.mistakes.sample() {
-        tracing::error!(policy, shadow, suppressed, "{error}");
+        crate::log::error!(policy, shadow, suppressed, "{error}");
     }
 }

@@ -71,7 +71,7 @@ impl Monitor {
             let (cause, detail) = (label(error.cause()), error.detail());
             let what = if error.cause() == Cause::Overload { "shed" } else { "degraded" };
             let remedy = remedy(error.cause());
-            tracing::warn!(
+            crate::log::warning!(
                 policy,
                 cause,
                 detail,
@@ -85,7 +85,11 @@ impl Monitor {
     pub(crate) fn invalid_settlement(&self, policy: &Definition, problem: &str) {
         invalid_settlements().count(1);
         if let Some(suppressed) = self.invalid_settlements.add(1, &self.clock) {
-            tracing::error!(policy = &*policy.name, suppressed, "{problem}, so the charge stands");
+            crate::log::error!(
+                policy = &*policy.name,
+                suppressed,
+                "{problem}, so the charge stands"
+            );
         }
     }
 
@@ -122,7 +126,7 @@ impl Monitor {
                 if !self.is_memory_fallback
                     && let Some(suppressed) = self.evictions.sample()
                 {
-                    tracing::warn!(
+                    crate::log::warning!(
                         counters,
                         suppressed,
                         "the rate limiter's memory is full, so it evicted its least used counters: \
@@ -132,7 +136,7 @@ impl Monitor {
             }
             Event::MemoryFull => {
                 if let Some(suppressed) = self.memory_full.add(1, &self.clock) {
-                    tracing::warn!(suppressed, "{}", self.memory_full_message());
+                    crate::log::warning!(suppressed, "{}", self.memory_full_message());
                 }
             }
             Event::Answered(time) => {
@@ -144,25 +148,25 @@ impl Monitor {
             Event::NodeChanged { node } => set_breaker(node, 0),
             Event::BreakerOpened { node, cause } => {
                 set_breaker(node, 1);
-                tracing::error!(node, cause, "Redis is failing, so rate limits are degraded");
+                crate::log::error!(node, cause, "Redis is failing, so rate limits are degraded");
             }
             Event::BreakerClosed { node } => {
                 set_breaker(node, 0);
                 tracing::info!(node, "Redis is back, so rate limits are shared again");
             }
             Event::Advice { node, advice } => {
-                tracing::warn!(node, "Redis needs a setting changed: {advice}");
+                crate::log::warning!(node, "Redis needs a setting changed: {advice}");
             }
             Event::LeasesLost { leases } => {
                 lost_leases().count(leases as u64);
                 if let Some(suppressed) = self.lost_leases.add(leases as u64, &self.clock) {
-                    tracing::error!(leases, suppressed, "{LEASES_LOST}");
+                    crate::log::error!(leases, suppressed, "{LEASES_LOST}");
                 }
             }
             Event::Unanswered => {
                 unanswered_checks().count(1);
                 if let Some(suppressed) = self.unanswered_checks.add(1, &self.clock) {
-                    tracing::warn!(
+                    crate::log::warning!(
                         suppressed,
                         "a connection to Redis ended before it answered a check, which is presumed \
                          charged: if this goes on, find what closes the connections"
@@ -173,7 +177,7 @@ impl Monitor {
                 let cause = loss_label(loss);
                 lost_settlements(loss).count(1);
                 if let Some(suppressed) = self.lost_settlements.add(1, &self.clock) {
-                    tracing::error!(cause, suppressed, "{SETTLEMENTS_LOST}");
+                    crate::log::error!(cause, suppressed, "{SETTLEMENTS_LOST}");
                 }
             }
         }

@@ -27,6 +27,7 @@ const LAYERS: &[&[&str]] = &[
         "env",
         "health",
         "housekeeping",
+        "log",
         "metrics",
         "network",
         "sampler",
@@ -202,5 +203,19 @@ fn every_algorithm_has_a_constructor_a_model_and_its_place_in_the_manual() {
         ] {
             assert!(read(path).contains(&wanted), "{path} needs {wanted}");
         }
+    }
+}
+
+#[test]
+fn every_warning_and_error_goes_through_the_log_module() {
+    let mut paths = vec![root().join("ratelimit-core/src")];
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            continue;
+        }
+        let text = std::fs::read_to_string(&path).unwrap();
+        let is_direct = text.contains("tracing::warn") || text.contains("tracing::error");
+        assert!(!is_direct, "{}: use `log::warning!` or `log::error!`", path.display());
     }
 }

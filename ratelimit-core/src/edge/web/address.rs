@@ -77,9 +77,9 @@ impl Resolver {
         if let Some(header) = names.find(|name| headers.has(name))
             && !self.has_warned.swap(true, Relaxed)
         {
-            tracing::warn!(
-                %peer,
-                %header,
+            crate::log::warning!(
+                peer = tracing::field::display(&peer),
+                header = tracing::field::display(&header),
                 "a forwarding header from an untrusted private address is ignored, so everyone \
                  behind that address shares one budget: if it is your proxy, add it to \
                  RATE_LIMIT_TRUSTED_PROXY_CIDRS"

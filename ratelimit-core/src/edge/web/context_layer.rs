@@ -162,8 +162,8 @@ impl ContextLayer {
 fn parse_proxies(list: &str) -> Result<Vec<IpNet>, String> {
     let networks = network::parse_list(list)?;
     if let Some(network) = networks.iter().find(|network| network.prefix_len() == 0) {
-        tracing::warn!(
-            %network,
+        crate::log::warning!(
+            network = tracing::field::display(&network),
             "every address is trusted as a proxy, so a client can choose its own address: \
              list only the networks of your proxies"
         );

@@ -131,13 +131,13 @@ impl Renewal {
 /// Logs only a reply's code, since the rest of it may quote the password.
 fn report(error: &RedisError, node: &str, source: &CredentialSource) {
     if error.is_io_error() {
-        tracing::warn!(
+        crate::log::warning!(
             node,
-            cause = %error,
+            cause = tracing::field::display(&error),
             "cannot connect to Redis to try the new credentials, so the old ones stay in use"
         );
     } else {
-        tracing::warn!(
+        crate::log::warning!(
             node,
             code = error.code(),
             "Redis refuses the new credentials, so the old ones stay in use: \

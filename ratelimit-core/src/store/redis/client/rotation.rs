@@ -85,7 +85,7 @@ async fn refresh(source: CredentialSource, newest: watch::Sender<Newest>, refuse
                     tracing::info!("{} for Redis works again", source.name());
                 }
             }
-            Err(cause) if !is_failing => tracing::warn!(
+            Err(cause) if !is_failing => crate::log::warning!(
                 cause,
                 "cannot refresh the credentials for Redis: any earlier ones stay in use"
             ),
