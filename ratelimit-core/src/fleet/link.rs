@@ -92,6 +92,11 @@ impl Link {
         });
     }
 
+    #[cfg(feature = "overrides")]
+    pub(crate) fn has_tried(&self) -> bool {
+        *self.has_tried.borrow()
+    }
+
     /// Starts, and returns a future that ends with the first try at reading the overrides.
     pub(crate) fn first_read(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
         self.start();

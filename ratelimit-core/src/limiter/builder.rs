@@ -203,6 +203,7 @@ impl LimiterBuilder {
     }
 
     fn engine(&self, store: Arc<dyn Store>, monitor: Arc<Monitor>) -> Engine {
+        let waiters = Waiters::new(self.max_waiters, self.clock.clone());
         Engine {
             mode: self.mode,
             store,
@@ -213,9 +214,11 @@ impl LimiterBuilder {
             failure_mode: self.on_failure,
             clock: self.clock.clone(),
             ipv6_prefix: self.ipv6_prefix,
-            waiters: Waiters::new(self.max_waiters),
+            #[cfg(all(feature = "redis", feature = "overrides"))]
+            lacks_overrides: true.into(),
             #[cfg(feature = "overrides")]
-            overrides: Live::new(self.clock.clone()),
+            overrides: Live::new(self.clock.clone()).telling(&waiters),
+            waiters,
         }
     }
 }

@@ -1,12 +1,13 @@
 //! The way of one call, in order: plan, decide, wait, report. The first step is in `planning.rs`.
 
+use std::mem::{replace, take};
 use std::sync::Arc;
 
 use super::engine::Engine;
 use super::pending::PendingDecision;
 use super::planning::{Plan, Purpose};
-use super::queues::Standing;
 use super::waiters::Waiter;
+use crate::algorithm::Balance;
 use crate::context::Layers;
 use crate::decision_log::DecisionLog;
 use crate::error::{Error, Reason};
@@ -14,23 +15,50 @@ use crate::permit::{Authority, Claim, GivenAmounts, OpenCall, Permit};
 use crate::policy::{Call, CallOptions, Definition};
 use crate::status::LimitStatus;
 use crate::store::{
-    Action, Answer, BoxFuture, Check, Confirmation, Decision, Effect, Item, Outcome, Request,
-    Settlement, Wants,
+    Action, Answer, BoxFuture, Confirmation, Decision, Effect, Item, Outcome, Request, Settlement,
+    Wants,
 };
 use crate::time::Micros;
 use crate::{background, telemetry};
+
+/// How far a call has come when it starts to wait.
+#[expect(clippy::large_enum_variant, reason = "it lives in a future that holds a plan anyway")]
+enum FirstTry {
+    Made(Plan, Answer),
+    /// If the store `is_silent`, the call has waited a timeout for it already.
+    ToMake {
+        is_silent: bool,
+    },
+}
 
 impl Engine {
     /// Takes a call through all four steps. It needs a future only to wait for the store or for room.
     #[inline(never)]
     pub(super) fn run(self: &Arc<Self>, call: &Call<'_>, context: Layers<'_>) -> PendingDecision {
         let claim = || Claim::first(Arc::clone(self) as _, call, context);
-        if call.options.wait > 0 {
-            return PendingDecision::later(Arc::clone(self).decide_in_turn(claim()));
+        #[cfg(all(feature = "redis", feature = "overrides"))]
+        if self.is_starting() {
+            return self.run_when_started(claim());
         }
         let plan = &mut Plan::new(call.options);
         self.plan(plan, call, context, Purpose::Check);
+        if plan.may_wait() {
+            return self.decide_or_wait(call, context, plan);
+        }
         self.decide(call, context, plan, || call.needs_permit().then(claim))
+    }
+
+    /// Takes one of a process's first calls through the steps, once the shared overrides are known.
+    #[cfg(all(feature = "redis", feature = "overrides"))]
+    #[cold]
+    fn run_when_started(self: &Arc<Self>, claim: Claim) -> PendingDecision {
+        let engine = Arc::clone(self);
+        PendingDecision::later(async move {
+            let open = &claim.call;
+            let is_silent =
+                engine.await_overrides(&open.call.borrow(), (&open.context).into()).await;
+            engine.decide_in_turn(claim, FirstTry::ToMake { is_silent }).await
+        })
     }
 
     /// Step 2: has the store decide, unless the plan alone says what the answer is.
@@ -83,44 +111,67 @@ impl Engine {
         })
     }
 
-    /// Steps 1 to 3 for a call that may wait, or for an extension. Each try has the overrides of its moment.
-    async fn decide_in_turn(self: Arc<Self>, claim: Claim) -> Result<Permit, Error> {
+    /// Step 2 for a call that may wait. One that the store admits at once needs no future either.
+    #[inline(never)]
+    fn decide_or_wait(
+        self: &Arc<Self>,
+        call: &Call<'_>,
+        context: Layers<'_>,
+        plan: &mut Plan,
+    ) -> PendingDecision {
+        let claim = || Claim::first(Arc::clone(self) as _, call, context);
+        let request = &self.request(call, context, plan, plan.try_in_turn(call));
+        let first = match (!self.waiters.any_on(request.items)).then(|| self.store.decide(request))
+        {
+            Some(Answer::Now(Ok(decision))) if decision.is_admitted => {
+                let (verdict, claim) =
+                    (self.verdict(request, Ok(decision)), || call.needs_permit().then(claim));
+                return PendingDecision::ready(report(request, &plan.options, verdict, claim));
+            }
+            Some(answer) => FirstTry::Made(replace(plan, Plan::new(call.options)), answer),
+            None => FirstTry::ToMake { is_silent: false },
+        };
+        PendingDecision::later(Arc::clone(self).decide_in_turn(claim(), first))
+    }
+
+    /// Step 3: plans and asks until the call is admitted or gives up. Each try has the overrides of its moment.
+    async fn decide_in_turn(
+        self: Arc<Self>,
+        claim: Claim,
+        first: FirstTry,
+    ) -> Result<Permit, Error> {
         let open = Arc::clone(&claim.call);
         let (call, context) = (&open.call.borrow(), (&open.context).into());
-        let mut waiter = None;
+        let (mut plan, mut answer, mut is_silent) = match first {
+            FirstTry::Made(plan, answer) => (plan, Some(answer), false),
+            FirstTry::ToMake { is_silent } => (Plan::new(call.options), None, is_silent),
+        };
+        let mut waiter = Waiter::new(&self.waiters, call.options.wait);
         loop {
-            let plan = &mut Plan::new(call.options);
-            if !self.plan_claim(plan, &claim) {
-                return Ok(Permit::EMPTY);
+            if answer.is_none() {
+                plan = Plan::new(call.options);
+                plan.skips_store = take(&mut is_silent);
+                if !self.plan_claim(&mut plan, &claim) {
+                    return Ok(Permit::EMPTY);
+                }
             }
-            if call.options.wait == 0 || plan.options.shadow || !plan.needs_store() {
-                return self.decide(call, context, plan, || Some(claim)).await;
+            if !plan.may_wait() {
+                drop(waiter);
+                return self.decide(call, context, &mut plan, || Some(claim)).await;
             }
-            // A new call must not pass those that are waiting already.
-            let is_behind = waiter.is_none() && self.waiters.any_on(&plan.items);
-            let waiter = waiter
-                .get_or_insert_with(|| Waiter::new(&self.waiters, &self.clock, call.options.wait));
-            let check = plan.check(call);
-            let asking =
-                Check { starts_bans: false, wants: check.wants.max(Wants::Balances), ..check };
-            let request = &self.request(
-                call,
-                context,
-                plan,
-                if is_behind { Action::Peek } else { Action::Check(asking) },
-            );
-            let mut outcome = self.store.decide(request).outcome().await;
+            let is_peek = answer.is_none() && waiter.must_peek(&plan.items);
+            let action = if is_peek { Action::Peek } else { plan.try_in_turn(call) };
+            let request = &self.request(call, context, &plan, action);
+            let mut outcome =
+                answer.take().unwrap_or_else(|| self.store.decide(request)).outcome().await;
             if let Ok(decision) = &mut outcome {
-                let mut standings = Standing::all(request.items, &decision.balances);
-                if decision.is_admitted && !is_behind {
-                    waiter.admitted(&standings);
-                } else if waiter.turn(&mut standings).await {
-                    continue;
+                if decision.is_admitted && !is_peek {
+                    waiter.admitted(request.items, decision);
                 } else {
-                    decision.is_admitted = false;
-                    decision.balances = standings.iter().map(|standing| standing.balance).collect();
-                    if check.starts_bans && decision.degraded.is_none() {
-                        self.start_bans(request, decision).await;
+                    let Err(denial) = waiter.turn(request.items, decision).await else { continue };
+                    (decision.is_admitted, decision.balances) = (false, denial.balances);
+                    if plan.check(call).starts_bans && decision.degraded.is_none() {
+                        self.start_bans(request, &denial.exhausted, decision).await;
                     }
                 }
             }
@@ -128,9 +179,14 @@ impl Engine {
         }
     }
 
-    /// Starts the bans that a call's denial calls for, now that it has given up waiting.
-    async fn start_bans(&self, request: &Request<'_>, denial: &mut Decision) {
-        let is_due = |at: &usize| request.calls_for(&request.items[*at], &denial.balances);
+    /// Starts the bans that the `exhausted` limits call for, now that the call has given up waiting.
+    async fn start_bans(
+        &self,
+        request: &Request<'_>,
+        exhausted: &[Balance],
+        denial: &mut Decision,
+    ) {
+        let is_due = |at: &usize| request.calls_for(&request.items[*at], exhausted);
         let due: Vec<_> = (0..request.items.len()).filter(is_due).collect();
         let items: &[Item] = &due.iter().map(|at| request.items[*at]).collect::<Vec<_>>();
         if !due.is_empty()
@@ -140,6 +196,7 @@ impl Engine {
                 .outcome()
                 .await
         {
+            self.waiters.counters_changed(items);
             due.into_iter()
                 .zip(bans.balances)
                 .for_each(|(at, balance)| denial.balances[at] = balance);
@@ -238,7 +295,10 @@ impl Authority for Engine {
         Box::pin(async move {
             let policy = &open.call.definition;
             match amounts.check(policy) {
-                Ok(amounts) => self.decide_in_turn(Claim::extension(open, amounts)).await.map(drop),
+                Ok(amounts) => {
+                    let first = FirstTry::ToMake { is_silent: false };
+                    self.decide_in_turn(Claim::extension(open, amounts), first).await.map(drop)
+                }
                 Err(problem) => {
                     refuse(policy, &open.call.options, Error::new(policy, Reason::Invalid(problem)))
                 }

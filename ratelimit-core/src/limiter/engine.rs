@@ -19,7 +19,10 @@ pub(super) struct Engine {
     /// How long a call to a shadow policy waits for the store before it goes on without the answer.
     pub(super) shadow_wait: Duration,
     pub(super) monitor: Arc<Monitor>,
-    pub(super) waiters: Waiters,
+    pub(super) waiters: Arc<Waiters>,
+    /// This is true until a call has seen the shared overrides read, or has waited for them in vain.
+    #[cfg(all(feature = "redis", feature = "overrides"))]
+    pub(super) lacks_overrides: std::sync::atomic::AtomicBool,
     /// This is `None` where there are no other processes to share anything with.
     #[cfg(feature = "redis")]
     pub(super) fleet: Option<Arc<crate::fleet::Link>>,

@@ -178,7 +178,8 @@ impl Limiter {
 
     /// Tries the store, and says how it is doing. A failing Redis node is reported without waiting.
     ///
-    /// The first time, it also waits for the shared overrides, so await it once before you serve.
+    /// The first time, it also waits for the shared overrides, so await it once before you serve
+    /// to spare the first calls that wait.
     pub async fn health(&self) -> Health {
         let Some(engine) = &self.engine else { return Health::default() };
         let mut health = Health::default();
@@ -222,12 +223,13 @@ impl Limiter {
         let Some(engine) = self.engine.as_ref().filter(|_| !plan.items.is_empty()) else {
             return Ok((plan, Decision::admitted(0)));
         };
-        match engine
-            .store
-            .decide(&engine.request(&call, context.into(), &plan, action))
-            .outcome()
-            .await
-        {
+        let answer = engine.store.decide(&engine.request(&call, context.into(), &plan, action));
+        let outcome = answer.outcome().await;
+        // A reset or a ban holds in this process even if the store fails.
+        if action != Action::Peek {
+            engine.waiters.counters_changed(&plan.items);
+        }
+        match outcome {
             Ok(decision) => Ok((plan, decision)),
             Err(failure) => Err(Error::new(call.definition, Reason::Unavailable(failure.error))),
         }

@@ -6,6 +6,8 @@ mod decision;
 mod engine;
 mod environment;
 #[cfg(all(feature = "redis", feature = "overrides"))]
+mod first_calls;
+#[cfg(all(feature = "redis", feature = "overrides"))]
 mod inspector;
 #[expect(clippy::module_inception, reason = "the file is named for the type that it holds")]
 mod limiter;

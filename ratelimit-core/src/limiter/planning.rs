@@ -39,6 +39,7 @@ pub(super) struct Plan {
     /// Why the call cannot be decided, or that its caller is blocked.
     pub(super) error: Option<Error>,
     is_extension: bool,
+    pub(super) skips_store: bool,
 }
 
 impl Plan {
@@ -50,6 +51,7 @@ impl Plan {
             impossible: Vec::new(),
             error: None,
             is_extension: false,
+            skips_store: false,
         }
     }
 
@@ -78,7 +80,27 @@ impl Plan {
             Wants::Verdict
         };
         let starts_bans = call.definition.starts_bans && !self.options.shadow && !self.is_extension;
-        Check { wants, starts_bans, is_settled: self.options.settled }
+        Check {
+            wants,
+            starts_bans,
+            is_settled: self.options.settled,
+            skips_store: self.skips_store,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn may_wait(&self) -> bool {
+        self.options.wait > 0 && !self.options.shadow && self.needs_store()
+    }
+
+    /// Returns the check of a call that may wait, whose denial is not yet final.
+    pub(super) fn try_in_turn(&self, call: &Call<'_>) -> Action {
+        let check = self.check(call);
+        Action::Check(Check {
+            starts_bans: false,
+            wants: check.wants.max(Wants::Balances),
+            ..check
+        })
     }
 
     /// Returns the status of each limit that has a balance or can never fit, in the policy's order.

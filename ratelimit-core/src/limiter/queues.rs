@@ -1,75 +1,88 @@
 //! Who is waiting on which counter, and in what order.
 //!
-//! A waiter's ticket is its place in every queue, so no two waiters can be waiting for each other.
+//! A waiter's number is its place in every queue, so no two waiters can be waiting for each other.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use ahash::RandomState;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-use crate::algorithm::{Balance, Charge};
-use crate::store::{self, Key};
-use crate::time::{Micros, SECOND};
+use crate::store::{Item, Key};
+use crate::time::{MILLISECOND, Micros, SECOND};
 
-/// A waiter that is still here this long after its deadline is not being polled, and holds up nobody.
-const ABANDONED_AFTER: Micros = SECOND;
+/// A waiter that is this late for its turn is reminded, and loses its place if it is as late again.
+const GRACE: Micros = 50 * MILLISECOND;
+/// A new call does not wait for a reminder to a waiter that is this late.
+const LONG_OVERDUE: Micros = 5 * GRACE;
+/// A waiter that is asking the store is not late until after this long.
+const TIME_TO_ASK: Micros = SECOND;
 
-/// Older calls have lower tickets.
-pub(super) type Ticket = u64;
-
-/// What a waiter asks of one counter, and what the store last said of that.
-pub(super) struct Standing {
-    pub(super) limit: usize,
-    key: Key,
-    pub(super) charge: Charge,
-    pub(super) balance: Balance,
-}
-
-impl Standing {
-    /// An item that has no balance fits.
-    pub(super) fn all(items: &[store::Item], balances: &[Balance]) -> SmallVec<[Self; 3]> {
-        let standing = |(at, &store::Item { limit, key, charge }): (usize, _)| Self {
-            limit,
-            key,
-            charge,
-            balance: balances.get(at).copied().unwrap_or_default(),
-        };
-        items.iter().enumerate().map(standing).collect()
-    }
-}
+/// Older calls have lower numbers.
+pub(super) type Arrival = u64;
 
 #[derive(Default)]
 pub(super) struct Queues {
     queues: HashMap<Key, Queue, RandomState>,
-    seats: HashMap<Ticket, Seat, RandomState>,
+    seats: BTreeMap<Arrival, Seat>,
 }
 
 #[derive(Default)]
 struct Queue {
-    /// The cost of each waiter.
-    costs: BTreeMap<Ticket, u64>,
-    /// What the store last said was free. The waiters that fit in it together may all ask at once, or
+    places: BTreeMap<Arrival, Place>,
+    /// What the store last said was used. The waiters that fit beside it together may all ask at once, or
     /// the queue could move no faster than one call for each round trip.
-    room: u64,
+    used: u64,
+}
+
+struct Place {
+    cost: u64,
+    /// Callers may have different numbers for one counter.
+    capacity: u64,
+    /// Whether it sleeps until older waiters make way, and not until a time of its own.
+    is_behind: bool,
 }
 
 /// One waiter, whichever queues it is in.
-pub(super) struct Seat {
-    keys: SmallVec<[Key; 2]>,
-    /// When the limits that denied it should have room for it.
+struct Seat {
+    /// All the counters of its call.
+    keys: SmallVec<[Key; 4]>,
+    /// When its counter will have room for it, or 0 if that is not known.
     ready_at: Micros,
-    deadline: Micros,
-    /// Whether there may be room for it sooner.
+    /// When it should ask the store. If it does not, its future is no longer being polled.
+    due_at: Micros,
     is_woken: bool,
-    signal: Arc<Notify>,
+    is_reminded: bool,
+    signal: Arc<Signal>,
+}
+
+/// How the queues reach a waiter.
+#[derive(Default)]
+pub(super) struct Signal {
+    pub(super) changed: Notify,
+    pub(super) is_evicted: AtomicBool,
+}
+
+/// A counter that a call waits for.
+#[derive(Clone, Copy)]
+pub(super) struct Reason<'a> {
+    pub(super) item: &'a Item,
+    /// What the store says is used, if it has said.
+    pub(super) used: u64,
+    /// The call cannot go before this. It is 0 for a slot, which may come free at any time.
+    pub(super) ready_at: Micros,
+    pub(super) is_behind: bool,
 }
 
 impl Seat {
-    pub(super) fn new(ready_at: Micros, deadline: Micros, signal: Arc<Notify>) -> Self {
-        Self { keys: SmallVec::new(), ready_at, deadline, is_woken: false, signal }
+    fn wake(&mut self, now: Micros) {
+        if !std::mem::replace(&mut self.is_woken, true) {
+            (self.ready_at, self.due_at) = (0, now);
+            self.signal.changed.notify_one();
+        }
     }
 }
 
@@ -82,105 +95,147 @@ impl Queues {
         self.queues.contains_key(key)
     }
 
-    /// Returns whether the waiter has been woken since it sat down, or `None` if it has no seat.
-    pub(super) fn is_woken(&self, ticket: Ticket) -> Option<bool> {
-        self.seats.get(&ticket).map(|seat| seat.is_woken)
+    /// Returns whether the waiter has a seat, and nothing has woken it since it last asked.
+    pub(super) fn is_asleep(&self, waiter: Arrival) -> bool {
+        self.seats.get(&waiter).is_some_and(|seat| !seat.is_woken)
     }
 
-    /// If an older waiter must go first on the item's counter, returns when the oldest should be ready.
-    pub(super) fn blocked_until(
-        &self,
-        ticket: Ticket,
-        item: &Standing,
-        now: Micros,
-    ) -> Option<Micros> {
-        let queue = self.queues.get(&item.key)?;
-        let ahead = queue.costs.range(..ticket).map(|(ticket, cost)| (&self.seats[ticket], cost));
-        let mut ahead = ahead.filter(|(seat, _)| now < seat.deadline + ABANDONED_AFTER).peekable();
-        let (ready_at, mut total) = (ahead.peek()?.0.ready_at, weight(item));
-        let is_blocked = ahead.any(|(_, cost)| {
-            total += cost;
-            total > queue.room
+    /// If the item would take room that older waiters need, returns a time before which it cannot go.
+    pub(super) fn behind_until(&self, waiter: Arrival, item: &Item) -> Option<Micros> {
+        let queue = self.queues.get(&item.key).filter(|_| item.charge.cost > 0)?;
+        let mut older = queue.places.range(..waiter).filter(|(_, it)| it.cost > 0).peekable();
+        let (&(first, place), mut total) = (older.peek()?, queue.used + item.charge.cost);
+        let is_behind = older.any(|(_, place)| {
+            total += place.cost;
+            total > item.charge.capacity
         });
-        is_blocked.then_some(ready_at)
+        // With a higher number than the first waiter's, the call may fit beside it sooner.
+        let is_sure = place.capacity >= item.charge.capacity;
+        is_behind.then(|| if is_sure { self.seats[first].ready_at } else { 0 })
     }
 
-    /// Puts the waiter in the queues of these items, and takes it out of any others.
-    pub(super) fn sit<'a>(
+    /// Notes that the waiter is about to ask the store.
+    pub(super) fn asking(&mut self, waiter: Arrival, now: Micros) {
+        if let Some(seat) = self.seats.get_mut(&waiter) {
+            (seat.is_woken, seat.is_reminded, seat.due_at) = (false, false, now + TIME_TO_ASK);
+        }
+    }
+
+    /// Notes what the store has just said of a counter.
+    pub(super) fn note_used(&mut self, key: &Key, used: u64) {
+        self.queues.get_mut(key).into_iter().for_each(|queue| queue.used = used);
+    }
+
+    /// Gives the waiter a place on the counter of each reason, and takes away any others.
+    pub(super) fn sit(
         &mut self,
-        ticket: Ticket,
-        mut seat: Seat,
-        items: impl Iterator<Item = &'a Standing>,
+        waiter: Arrival,
+        signal: &Arc<Signal>,
+        items: &[Item],
+        reasons: &[Reason<'_>],
+        due_at: Micros,
+        now: Micros,
     ) {
-        for item in items {
-            self.queues.entry(item.key).or_default().costs.insert(ticket, weight(item));
-            seat.keys.push(item.key);
+        let ready_at = reasons.iter().map(|reason| reason.ready_at).max().unwrap_or(0);
+        let (keys, signal) = (items.iter().map(|item| item.key).collect(), Arc::clone(signal));
+        let mut seat = Seat { keys, ready_at, due_at, is_woken: false, is_reminded: false, signal };
+        let before = self.seats.remove(&waiter);
+        // What woke it while it was asking may be newer than its answer.
+        if before.as_ref().is_some_and(|before| before.is_woken) {
+            seat.wake(now);
         }
-        let before = self.seats.remove(&ticket).map(|before| before.keys).unwrap_or_default();
-        for key in before.iter().filter(|key| !seat.keys.contains(key)) {
-            self.leave_queue(ticket, key);
-        }
-        if !seat.keys.is_empty() {
-            self.seats.insert(ticket, seat);
-        }
-    }
-
-    pub(super) fn leave(&mut self, ticket: Ticket) {
-        let Some(seat) = self.seats.remove(&ticket) else { return };
-        seat.keys.iter().for_each(|key| self.leave_queue(ticket, key));
-        seat.signal.notify_one();
-    }
-
-    /// Takes the seat of the newest waiter in the longest queue.
-    pub(super) fn evict(&mut self) {
-        let ends = self
-            .queues
-            .values()
-            .filter_map(|Queue { costs, .. }| Some((costs.len(), *costs.last_key_value()?.0)));
-        if let Some((_, newest)) = ends.max() {
-            self.leave(newest);
-        }
-    }
-
-    /// Notes what the store has just said of the item's counter.
-    pub(super) fn note_room(&mut self, item: &Standing) {
-        if let Some(queue) = self.queues.get_mut(&item.key) {
-            queue.room = match (item.balance.fits(), item.charge.kind.has_steps()) {
-                (false, _) => 0,
-                (true, true) => u64::MAX,
-                (true, false) => item.charge.capacity.saturating_sub(item.balance.used),
-            };
-        }
-    }
-
-    /// Wakes the waiters from this ticket on that nobody is blocking on the counter.
-    pub(super) fn wake(&mut self, key: &Key, from: Ticket) {
-        let Some(queue) = self.queues.get(key) else { return };
-        let mut total = 0;
-        for (at, (ticket, cost)) in queue.costs.iter().enumerate() {
-            total += cost;
-            if at > 0 && total > queue.room {
-                break;
-            }
-            if let Some(seat) = self.seats.get_mut(ticket).filter(|_| *ticket >= from)
-                && !std::mem::replace(&mut seat.is_woken, true)
-            {
-                seat.signal.notify_one();
+        for &Reason { item, used, is_behind, .. } in reasons {
+            let queue = self.queues.entry(item.key).or_insert(Queue { used, ..Queue::default() });
+            let place = Place { cost: item.charge.cost, capacity: item.charge.capacity, is_behind };
+            let is_new = queue.places.insert(waiter, place).is_none();
+            // A slot may have been freed before there was a queue to tell.
+            if is_new && !is_behind && item.charge.kind.has_slots() {
+                seat.wake(now);
             }
         }
+        self.seats.insert(waiter, seat);
+        let is_left = |key: &&Key| reasons.iter().all(|reason| reason.item.key != **key);
+        for key in before.iter().flat_map(|before| &before.keys).filter(is_left) {
+            self.leave_queue(waiter, key, now);
+        }
     }
 
-    fn leave_queue(&mut self, ticket: Ticket, key: &Key) {
+    pub(super) fn leave(&mut self, waiter: Arrival, now: Micros) {
+        let Some(seat) = self.seats.remove(&waiter) else { return };
+        seat.keys.iter().for_each(|key| self.leave_queue(waiter, key, now));
+        seat.signal.changed.notify_one();
+    }
+
+    fn leave_queue(&mut self, waiter: Arrival, key: &Key, now: Micros) {
         let Some(queue) = self.queues.get_mut(key) else { return };
-        queue.costs.remove(&ticket);
-        if queue.costs.is_empty() {
+        if queue.places.remove(&waiter).is_none() {
+            return;
+        }
+        if queue.places.is_empty() {
             self.queues.remove(key);
         }
-        self.wake(key, ticket);
+        self.move_up(key, waiter, now);
     }
-}
 
-/// A call that costs nothing still waits its turn.
-fn weight(item: &Standing) -> u64 {
-    item.charge.cost.max(1)
+    /// Frees a seat: one whose waiter is long overdue, or else that of the newest in the longest queue.
+    pub(super) fn evict(&mut self, now: Micros) {
+        let overdue = self.seats.iter().find(|(_, seat)| now >= seat.due_at + LONG_OVERDUE);
+        if let Some((&waiter, _)) = overdue {
+            return self.leave(waiter, now);
+        }
+        let end = |Queue { places, .. }: &Queue| Some((places.len(), *places.last_key_value()?.0));
+        if let Some((_, newest)) = self.queues.values().filter_map(end).max() {
+            self.seats[&newest].signal.is_evicted.store(true, SeqCst);
+            self.leave(newest, now);
+        }
+    }
+
+    /// Wakes the waiters that are no longer behind anyone on the counter. Those that were waiting for a time
+    /// wake too if they came at `from` or later, since there may be more room for them.
+    pub(super) fn move_up(&mut self, key: &Key, from: Arrival, now: Micros) {
+        let Some(queue) = self.queues.get_mut(key) else { return };
+        let mut older = 0;
+        for (waiter, place) in &mut queue.places {
+            let Some(seat) = self.seats.get_mut(waiter) else { continue };
+            if older > 0 && place.cost > 0 && queue.used + older + place.cost > place.capacity {
+                // It looks again at when those ahead of it are due, in case they do not take their turn.
+                return seat.signal.changed.notify_one();
+            }
+            older += place.cost;
+            if std::mem::take(&mut place.is_behind) || *waiter >= from {
+                seat.wake(now);
+            }
+        }
+    }
+
+    /// Wakes every waiter whose call has one of the counters that `is_changed`.
+    pub(super) fn wake(&mut self, is_changed: impl Fn(&Key) -> bool, now: Micros) {
+        let seats = self.seats.values_mut().filter(|seat| seat.keys.iter().any(&is_changed));
+        seats.for_each(|seat| seat.wake(now));
+    }
+
+    /// Takes the places of older waiters on the counter that have missed their turn. One that is polled
+    /// again gets its place back. Returns when to look again, if any older waiter is left.
+    pub(super) fn pass_over(&mut self, waiter: Arrival, key: &Key, now: Micros) -> Option<Micros> {
+        let is_new = !self.seats.contains_key(&waiter);
+        loop {
+            let older = self.queues.get(key)?.places.range(..waiter).map(|(older, _)| *older);
+            let first = older.clone().next()?;
+            let Seat { due_at, is_reminded, .. } = self.seats[&first];
+            if now < due_at + GRACE {
+                return Some(due_at + GRACE);
+            }
+            if is_reminded || is_new && now >= due_at + LONG_OVERDUE {
+                self.leave(first, now);
+                continue;
+            }
+            // The whole process may have stalled. All are reminded at once, so that many cost no more than one.
+            for older in older {
+                if let Some(seat) = self.seats.get_mut(&older).filter(|seat| !seat.is_reminded) {
+                    seat.wake(now);
+                    (seat.is_reminded, seat.due_at) = (true, now);
+                }
+            }
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The calls that sleep in `wait`, and when it is each one's turn to ask the store.
+//! The calls that sleep in `wait`: what each one waits for, and when it asks the store again.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -7,71 +7,101 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::task::Poll;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use smallvec::SmallVec;
 
-use super::queues::{Queues, Seat, Standing, Ticket};
+use super::queues::{Arrival, Queues, Reason, Signal};
+use crate::algorithm::Balance;
 use crate::clock::Clock;
 use crate::grammar::MAX_LIMITS;
-use crate::store::{Item, Key};
-use crate::time::{MILLISECOND, Micros};
+use crate::store::{Decision, Item, Key};
+use crate::time::{MILLISECOND, Micros, SECOND};
 
-/// Another process does not say when it frees a slot, so waiters also ask at these intervals.
-const FIRST_POLL: Micros = 50 * MILLISECOND;
-const SLOWEST_POLL: Micros = 400 * MILLISECOND;
+/// Nothing tells a waiter of what other processes do, or that an override has ended, so it asks this often.
+const POLL: Micros = SECOND;
+/// A waiter that is next for a slot asks more often, at intervals that double between these two.
+const FIRST_SLOT_POLL: Micros = 50 * MILLISECOND;
+const SLOWEST_SLOT_POLL: Micros = 400 * MILLISECOND;
 
 pub(super) struct Waiters {
     most: usize,
-    next_ticket: AtomicU64,
+    clock: Clock,
+    arrivals: AtomicU64,
     /// While this is false, no call takes the lock.
     has_any: AtomicBool,
     queues: Mutex<Queues>,
 }
 
 impl Waiters {
-    pub(super) fn new(most: usize) -> Self {
-        Self { most, next_ticket: 0.into(), has_any: false.into(), queues: Mutex::default() }
+    pub(super) fn new(most: usize, clock: Clock) -> Arc<Self> {
+        let (arrivals, has_any, queues) = Default::default();
+        Arc::new(Self { most, clock, arrivals, has_any, queues })
     }
 
     /// Returns whether any of the items' counters has a queue.
     pub(super) fn any_on(&self, items: &[Item]) -> bool {
-        self.has_any.load(SeqCst)
-            && self.change(|queues| items.iter().any(|item| queues.has_queue(&item.key)))
+        self.if_any(|queues, _| items.iter().any(|item| queues.has_queue(&item.key)))
     }
 
     /// Wakes whoever is next on a counter that this process has given something back to.
     pub(super) fn room_freed(&self, key: &Key) {
-        if self.has_any.load(SeqCst) {
-            self.change(|queues| queues.wake(key, 0));
-        }
+        self.if_any(|queues, now| queues.move_up(key, 0, now));
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Queues) -> T) -> T {
+    /// Wakes every call that has one of these counters, which have been reset or banned.
+    pub(super) fn counters_changed(&self, items: &[Item]) {
+        let is_changed = |key: &Key| items.iter().any(|item| item.key == *key);
+        self.if_any(|queues, now| queues.wake(is_changed, now));
+    }
+
+    #[inline]
+    fn if_any<T: Default>(&self, change: impl FnOnce(&mut Queues, Micros) -> T) -> T {
+        if self.has_any.load(SeqCst) { self.change(change) } else { T::default() }
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Queues, Micros) -> T) -> T {
         let mut queues = self.queues.lock();
-        let output = change(&mut queues);
+        let now = self.clock.now();
+        let output = change(&mut queues, now);
         if queues.waiters() > self.most {
-            queues.evict();
+            queues.evict(now);
         }
         self.has_any.store(queues.waiters() > 0, SeqCst);
         output
     }
 }
 
-/// One call that waits. It leaves its queues when it is dropped.
-pub(super) struct Waiter<'a> {
-    waiters: &'a Waiters,
-    clock: &'a Clock,
-    ticket: Ticket,
-    deadline: Micros,
-    signal: Arc<Notify>,
-    /// For each limit, whether it has ever denied the call. The call stays in those queues to the end,
-    /// or two counters that fill by turns could starve it.
-    was_denied: [bool; MAX_LIMITS],
-    /// For each limit, whether the call is in its queue.
-    is_queued: [bool; MAX_LIMITS],
-    poll: Micros,
+#[cfg(feature = "overrides")]
+impl crate::overrides::Listener for Waiters {
+    fn overrides_changed(&self) {
+        self.if_any(|queues, now| queues.wake(|_| true, now));
+    }
 }
 
-/// What a waiter does next.
+/// One call that may wait. It leaves its queues when it is dropped.
+pub(super) struct Waiter<'a> {
+    waiters: &'a Waiters,
+    arrival: Arrival,
+    longest: Micros,
+    deadline: Micros,
+    /// It has none until it first sleeps.
+    signal: Option<Arc<Signal>>,
+    /// Whether its last peek found room for it beside the older waiters.
+    is_cleared: bool,
+    slot_poll: Micros,
+    answered_at: Micros,
+    /// For each limit, whether it lacked room at the last answer, and for how long it has in all.
+    held_up: [(bool, Micros); MAX_LIMITS],
+}
+
+/// Why a call has given up. Each list has a balance for each item.
+pub(super) struct Denial {
+    /// For its caller. Where older waiters are in its way, the balance has their wait.
+    pub(super) balances: SmallVec<[Balance; 4]>,
+    /// For its bans, which only a limit that is really exhausted may start.
+    pub(super) exhausted: SmallVec<[Balance; 4]>,
+}
+
+/// What a waiter does with an answer that did not admit it.
 enum Step {
     Ask,
     SleepUntil(Micros),
@@ -79,113 +109,169 @@ enum Step {
 }
 
 impl<'a> Waiter<'a> {
-    pub(super) fn new(waiters: &'a Waiters, clock: &'a Clock, longest: Micros) -> Self {
-        let (ticket, deadline) = (waiters.next_ticket.fetch_add(1, SeqCst), clock.now() + longest);
-        let (signal, was_denied, is_queued) = Default::default();
-        Self { waiters, clock, ticket, deadline, signal, was_denied, is_queued, poll: 0 }
-    }
-
-    /// Sleeps until the call should ask again, given the store's latest answer in `items`.
-    ///
-    /// It returns false if the call must give up. The items that it waited for then do not fit.
-    pub(super) async fn turn(&mut self, items: &mut [Standing]) -> bool {
-        let answered_at = self.clock.now();
-        let timed = items.iter().filter(|item| !item.charge.kind.has_slots());
-        let ready_at = answered_at + timed.map(|item| item.balance.wait).max().unwrap_or(0);
-        let is_denied = !items.iter().all(|item| item.balance.fits());
-        if is_denied && ready_at.max(answered_at + 1) > self.deadline {
-            return false;
-        }
-        let mut ask_at = ready_at;
-        if is_denied && ready_at == answered_at {
-            // The first try is at once, for a slot that was freed before the call was in the queue.
-            ask_at = self.deadline.min(answered_at + self.poll);
-            self.poll = (2 * self.poll).clamp(FIRST_POLL, SLOWEST_POLL);
-        }
-        for item in items.iter().filter(|item| !item.balance.fits()) {
-            self.was_denied[item.limit] = true;
-            self.waiters.change(|queues| queues.note_room(item));
-        }
-        loop {
-            let waiters = self.waiters;
-            match waiters.change(|queues| self.step(queues, items, ready_at, ask_at)) {
-                Step::Ask => return true,
-                Step::SleepUntil(time) => self.sleep_until(time).await,
-                Step::GiveUp => break,
-            }
-        }
-        self.waiters.change(|queues| self.explain(queues, items, answered_at));
-        false
-    }
-
-    /// Tells the waiters behind it how much room the call has left them.
-    pub(super) fn admitted(&self, items: &[Standing]) {
-        if self.waiters.has_any.load(SeqCst) {
-            self.waiters.change(|queues| items.iter().for_each(|item| queues.note_room(item)));
+    pub(super) fn new(waiters: &'a Waiters, longest: Micros) -> Self {
+        let now = waiters.clock.now();
+        Self {
+            waiters,
+            arrival: waiters.arrivals.fetch_add(1, SeqCst),
+            longest,
+            deadline: now + longest,
+            signal: None,
+            is_cleared: false,
+            slot_poll: 0,
+            answered_at: now,
+            held_up: Default::default(),
         }
     }
 
-    /// Takes its place in the queues that have denied it, and in those where it is behind another.
+    /// Starts a try. Returns whether older waiters may need the room, so that the call may only peek.
+    pub(super) fn must_peek(&mut self, items: &[Item]) -> bool {
+        let is_behind = self.waiters.if_any(|queues, now| {
+            self.pass_over(queues, items, now);
+            queues.asking(self.arrival, now);
+            items.iter().any(|item| queues.behind_until(self.arrival, item).is_some())
+        });
+        !std::mem::take(&mut self.is_cleared) && is_behind
+    }
+
+    /// Leaves the queues, and tells the waiters behind it how much room the call has left them.
+    pub(super) fn admitted(&mut self, items: &[Item], decision: &Decision) {
+        self.signal = None;
+        self.waiters.if_any(|queues, now| {
+            note_used(queues, items, decision);
+            queues.leave(self.arrival, now);
+        });
+    }
+
+    /// Sleeps until the call should try again, given a denial or a peek, unless it must give up.
+    pub(super) async fn turn(&mut self, items: &[Item], answer: &Decision) -> Result<(), Denial> {
+        let waiters = self.waiters;
+        let mut balances = answer.balances.clone();
+        balances.resize(items.len(), Balance::default());
+        let step = waiters.change(|queues, now| {
+            note_used(queues, items, answer);
+            let step = self.step(queues, items, &mut balances, now);
+            items.iter().for_each(|item| queues.move_up(&item.key, Arrival::MAX, now));
+            step
+        });
+        match step {
+            Step::Ask => self.is_cleared = true,
+            Step::SleepUntil(time) if !self.is_evicted() => self.sleep_until(time, items).await,
+            _ => return Err(Denial { balances, exhausted: self.exhausted(items, answer) }),
+        }
+        Ok(())
+    }
+
+    /// Returns the store's balances, in which a limit fits unless it alone outlasts the call's whole wait.
+    fn exhausted(&self, items: &[Item], answer: &Decision) -> SmallVec<[Balance; 4]> {
+        let judge = |(item, balance): (&Item, &Balance)| {
+            let outlasts = self.held_up[item.limit].1 + balance.wait > self.longest;
+            if outlasts { *balance } else { Balance::default() }
+        };
+        items.iter().zip(&answer.balances).map(judge).collect()
+    }
+
+    fn is_evicted(&self) -> bool {
+        self.signal.as_ref().is_some_and(|signal| signal.is_evicted.load(SeqCst))
+    }
+
+    /// Takes a place on the counters that are the reason for the call's wait, and on no other.
     fn step(
         &mut self,
         queues: &mut Queues,
-        items: &[Standing],
-        ready_at: Micros,
-        ask_at: Micros,
+        items: &[Item],
+        balances: &mut [Balance],
+        now: Micros,
     ) -> Step {
-        let (now, is_woken) = (self.clock.now(), queues.is_woken(self.ticket));
-        let is_evicted = is_woken.is_none() && self.is_queued.contains(&true);
-        if is_evicted {
+        let mut reasons: SmallVec<[_; 4]> = (items.iter().zip(balances))
+            .filter_map(|(item, balance)| self.reason(queues, item, balance, now))
+            .collect();
+        self.note_held_up(&reasons, now);
+        let Some(last) = reasons.iter().copied().max_by_key(|reason| reason.ready_at) else {
+            return Step::Ask;
+        };
+        if last.ready_at.max(now + 1) > self.deadline || self.is_evicted() {
+            queues.leave(self.arrival, now);
             return Step::GiveUp;
         }
-        let blocked_until = |item| queues.blocked_until(self.ticket, item, now);
-        let step = match items.iter().filter_map(blocked_until).max() {
-            None if now >= ask_at || is_woken == Some(true) => Step::Ask,
-            None => Step::SleepUntil(ask_at),
-            Some(time) if time.max(now + 1) > self.deadline => Step::GiveUp,
-            Some(_) => Step::SleepUntil(self.deadline),
+        // Full slots come first: a place there idles nothing, since the call moves on once one is free.
+        reasons.retain(|reason| reason.item.charge.kind.has_slots());
+        let due_at = if reasons.is_empty() {
+            reasons.push(last);
+            if last.is_behind { self.deadline } else { last.ready_at }
+        } else if reasons.iter().all(|reason| reason.is_behind) {
+            self.deadline
+        } else {
+            let poll = self.slot_poll.max(FIRST_SLOT_POLL);
+            self.slot_poll = (2 * self.slot_poll).clamp(FIRST_SLOT_POLL, SLOWEST_SLOT_POLL);
+            self.deadline.min(now + poll)
         };
-        for item in items {
-            let keeps_place = matches!(step, Step::Ask) && self.is_queued[item.limit];
-            self.is_queued[item.limit] =
-                self.was_denied[item.limit] || keeps_place || blocked_until(item).is_some();
-        }
-        if !matches!(step, Step::GiveUp) {
-            let seat = Seat::new(ready_at, self.deadline, Arc::clone(&self.signal));
-            let places = items.iter().filter(|item| self.is_queued[item.limit]);
-            queues.sit(self.ticket, seat, places);
-        }
-        step
+        queues.sit(self.arrival, self.signal.get_or_insert_default(), items, &reasons, due_at, now);
+        Step::SleepUntil(due_at.min(now + POLL))
     }
 
-    /// Brings the balances up to now, with a wait on each counter that the call is queued on.
-    fn explain(&self, queues: &Queues, items: &mut [Standing], answered_at: Micros) {
-        let now = self.clock.now();
-        for item in items.iter_mut().filter(|item| self.is_queued[item.limit]) {
-            let blocked_until = queues.blocked_until(self.ticket, item, now).unwrap_or(now);
-            let age = if item.charge.kind.has_slots() { 0 } else { now - answered_at };
-            let balance = &mut item.balance;
-            balance.wait =
-                balance.wait.saturating_sub(age).max(blocked_until.saturating_sub(now)).max(1);
-            balance.refill = balance.refill.saturating_sub(age);
+    /// Returns why the call cannot have this item now, if it cannot, and adds a queue's wait to the balance.
+    fn reason<'i>(
+        &self,
+        queues: &Queues,
+        item: &'i Item,
+        balance: &mut Balance,
+        now: Micros,
+    ) -> Option<Reason<'i>> {
+        // Only a value that `distinct` has counted already fits a full counter. It takes no room.
+        let needs_room = !balance.fits() || balance.used + item.charge.cost <= item.charge.capacity;
+        let behind_until = queues.behind_until(self.arrival, item).filter(|_| needs_room);
+        if let Some(time) = behind_until {
+            balance.wait = balance.wait.max(time.saturating_sub(now)).max(1);
+        }
+        let ready_at = if item.charge.kind.has_slots() { 0 } else { now + balance.wait };
+        let (used, is_behind) = (balance.used, behind_until.is_some());
+        (!balance.fits()).then_some(Reason { item, used, ready_at, is_behind })
+    }
+
+    fn note_held_up(&mut self, reasons: &[Reason<'_>], now: Micros) {
+        let elapsed = now - std::mem::replace(&mut self.answered_at, now);
+        for (limit, (is_held_up, total)) in self.held_up.iter_mut().enumerate() {
+            *total += if *is_held_up { elapsed } else { 0 };
+            *is_held_up = reasons.iter().any(|reason| reason.item.limit == limit);
         }
     }
 
-    async fn sleep_until(&self, time: Micros) {
-        let (mut woken, mut sleep) =
-            (pin!(self.signal.notified()), pin!(self.clock.sleep_until(time)));
-        poll_fn(|cx| match woken.as_mut().poll(cx) {
-            Poll::Pending => sleep.as_mut().poll(cx),
-            Poll::Ready(()) => Poll::Ready(()),
-        })
-        .await;
+    fn pass_over(&self, queues: &mut Queues, items: &[Item], now: Micros) -> Option<Micros> {
+        items.iter().filter_map(|item| queues.pass_over(self.arrival, &item.key, now)).min()
+    }
+
+    /// Sleeps until `time` or until it is woken, and meanwhile sees that those ahead take their turns.
+    async fn sleep_until(&self, time: Micros, items: &[Item]) {
+        let Some(signal) = &self.signal else { return };
+        while let Some(next) = self.waiters.change(|queues, now| {
+            (now < time && queues.is_asleep(self.arrival))
+                .then(|| self.pass_over(queues, items, now).map_or(time, |next| next.min(time)))
+        }) {
+            let mut changed = pin!(signal.changed.notified());
+            let mut sleep = pin!(self.waiters.clock.sleep_until(next));
+            poll_fn(|cx| match changed.as_mut().poll(cx) {
+                Poll::Pending => sleep.as_mut().poll(cx),
+                Poll::Ready(()) => Poll::Ready(()),
+            })
+            .await;
+        }
+    }
+}
+
+/// Tells the queues the balances that are sure to be right. A remembered denial knows only what does not fit.
+fn note_used(queues: &mut Queues, items: &[Item], answer: &Decision) {
+    for (item, balance) in items.iter().zip(&answer.balances) {
+        if answer.is_admitted || !balance.fits() {
+            queues.note_used(&item.key, balance.used);
+        }
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        if self.waiters.has_any.load(SeqCst) {
-            self.waiters.change(|queues| queues.leave(self.ticket));
+        if self.signal.is_some() {
+            self.waiters.if_any(|queues, now| queues.leave(self.arrival, now));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock, Weak};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -30,6 +30,11 @@ pub(crate) enum Source {
     File(&'static str, PathBuf),
 }
 
+/// Is told when other overrides have come into use.
+pub(crate) trait Listener: Send + Sync {
+    fn overrides_changed(&self);
+}
+
 #[derive(Debug)]
 pub(crate) struct Live {
     /// Whether there is an index with any clause, which is all that a call reads if there is not.
@@ -41,6 +46,7 @@ pub(crate) struct Live {
     watch: Mutex<Option<Watch>>,
     scheduled: Once,
     pub(crate) clock: Clock,
+    listener: OnceLock<Weak<dyn Listener>>,
 }
 
 #[derive(Debug, Default)]
@@ -60,7 +66,13 @@ impl Live {
             watch: Mutex::default(),
             scheduled: Once::new(),
             clock,
+            listener: OnceLock::new(),
         })
+    }
+
+    pub(crate) fn telling(self: Arc<Self>, listener: &Arc<impl Listener + 'static>) -> Arc<Self> {
+        self.listener.get_or_init(|| Arc::downgrade(listener) as _);
+        self
     }
 
     pub(crate) fn start(self: &Arc<Self>, source: Source) -> Result<(), ConfigError> {
@@ -145,6 +157,9 @@ impl Live {
         let is_active = layers.indexes().any(|index| !index.clauses().is_empty());
         self.layers.store(Arc::new(layers));
         self.is_active.store(is_active, Relaxed);
+        if let Some(listener) = self.listener.get().and_then(Weak::upgrade) {
+            listener.overrides_changed();
+        }
     }
 
     fn schedule(self: &Arc<Self>) {

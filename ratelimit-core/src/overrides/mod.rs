@@ -22,7 +22,7 @@ mod tests;
 
 pub use self::clause::OverrideMode;
 pub use self::entry::{Exemption, Override};
-pub(crate) use self::live::{Live, Source};
+pub(crate) use self::live::{Listener, Live, Source};
 #[cfg(feature = "redis")]
 pub use self::rule::Rule;
 pub use self::set::Overrides;

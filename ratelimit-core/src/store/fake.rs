@@ -109,8 +109,12 @@ impl Scene {
         &self,
         store: &dyn Store,
     ) -> BoxFuture<'static, Result<Decision, StoreError>> {
-        let check =
-            Check { wants: Wants::Receipts, starts_bans: false, is_settled: self.is_settled };
+        let check = Check {
+            wants: Wants::Receipts,
+            starts_bans: false,
+            is_settled: self.is_settled,
+            skips_store: false,
+        };
         self.ask(store, Action::Check(check))
     }
 

@@ -35,6 +35,13 @@ impl<S: Store + 'static> Store for LocalFallback<S> {
         if let Action::Ban(Some(_)) | Action::Reset = request.action {
             drop(self.0.local.decide(request));
         }
+        if request.check().is_some_and(|check| check.skips_store) {
+            let error = StoreError::new(
+                Cause::Timeout,
+                "Redis has not answered since this process started",
+            );
+            return Answer::Now(self.0.degrade(request, error.into()));
+        }
         let stores = Arc::clone(&self.0);
         self.0.inner.decide(request).then(request, move |request, outcome| match outcome {
             Ok(decision) => {

@@ -44,6 +44,8 @@ pub(crate) struct Check {
     pub(crate) starts_bans: bool,
     /// Whether calls like it are settled afterwards, so that any process may refund one at any moment.
     pub(crate) is_settled: bool,
+    /// Whether the call has waited a timeout for Redis already, so that the failure mode decides it at once.
+    pub(crate) skips_store: bool,
 }
 
 /// What the decision must tell of a call that is admitted. Each includes the ones before.

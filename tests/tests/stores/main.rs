@@ -7,7 +7,6 @@ mod calendar;
 mod clocks;
 mod concurrent;
 mod distinct;
-mod fairness;
 mod fixed;
 mod identity;
 mod model;

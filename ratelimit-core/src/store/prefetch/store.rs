@@ -167,7 +167,12 @@ impl<S: Store + 'static> Shared<S> {
                 item.charge.detail = Detail::Slice(life(&item.charge));
             }
             // Only the inner store itself may grant a slice.
-            let check = Check { wants: Wants::Receipts, starts_bans: false, is_settled: true };
+            let check = Check {
+                wants: Wants::Receipts,
+                starts_bans: false,
+                is_settled: true,
+                skips_store: false,
+            };
             let (action, on_failure) = (Action::Check(check), OnStoreFailure::Deny);
             let slice = &Request { items: &[item], action, on_failure, ..*request };
             runtime.spawn(Arc::clone(self).keep(

@@ -34,6 +34,22 @@ async fn until_number_is(service: &Limiter, wanted: u64) {
 
 #[tokio::test]
 #[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
+async fn a_shared_block_refuses_a_waiter_and_the_first_call_of_a_new_process() {
+    let redis = Redis::start();
+    let (tool, service) = started(&redis).await;
+    let (slow, acme) = (policy!(name = "slow", window = "1h", global = 1, wait = "2h"), acme());
+    charge(&service, &slow, &acme, 1).await;
+    let block = async { tool.set("--namespace acme --mode block --for 1h") };
+    let (waited, _) = tokio::join!(service.check(&slow, &acme), block);
+    assert!(waited.unwrap_err().is_blocked());
+
+    for policy in [&EXPORT, &slow, &policy!(name = "free", window = "1h", global = None::<u32>)] {
+        assert!(tool.service().check(policy, &acme).await.unwrap_err().is_blocked());
+    }
+}
+
+#[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn the_catalogue_has_limits_constant_numbers_and_options() {
     const MOST: u32 = 30;
     let redis = Redis::start();

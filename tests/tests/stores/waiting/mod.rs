@@ -1,4 +1,10 @@
-//! Calls that sleep for a slot.
+//! Calls that sleep until they fit.
+
+mod changes;
+mod line;
+mod model;
+mod order;
+mod reasons;
 
 use ratelimit_core::{Error, Limiter, Permit, Policy, policy};
 use ratelimit_tests::{Fixture, Store, on_both_stores};
