@@ -7,6 +7,7 @@ mod credentials;
 mod drill;
 mod failure_modes;
 mod format;
+mod late_charges;
 mod leases;
 mod managed;
 mod outages;

@@ -22,6 +22,7 @@ on_both_stores!(
     a_refund_comes_off_the_debt_only_if_it_may_be_in_it,
     a_reset_clears_the_debt,
     any_mix_of_numbers_stays_within_the_largest_burst_and_rate,
+    the_wait_that_peek_tells_after_a_new_rate_is_enough,
 );
 
 fn runs(per_hour: u32) -> Policy {
@@ -180,4 +181,13 @@ async fn any_mix_of_numbers_stays_within_the_largest_burst_and_rate(fx: Fixture)
             }
         }
     }
+}
+
+async fn the_wait_that_peek_tells_after_a_new_rate_is_enough(fx: Fixture) {
+    let hourly = |number: u32| policy!(name = "p", global = bucket(number, "1h", burst = 20));
+    assert_eq!(fx.admitted(&hourly(1), ANYONE, 21).await, 20);
+    fx.advance(10 * crate::MINUTE);
+    let usage = fx.limiter.peek(&hourly(600), ANYONE).await.unwrap();
+    fx.advance(usage.wait().unwrap_or_default());
+    assert_eq!(fx.admitted(&hourly(600), ANYONE, 1).await, 1);
 }

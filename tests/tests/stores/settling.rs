@@ -1,7 +1,7 @@
 //! Charges whose true cost is known only at the end.
 
 use futures_util::future::join_all;
-use ratelimit_core::{Policy, policy};
+use ratelimit_core::{Error, Limit, Policy, policy, rate_limited};
 use ratelimit_tests::{Fixture, on_both_stores};
 
 use crate::{ANYONE, HOUR, MINUTE};
@@ -17,6 +17,10 @@ on_both_stores!(
     a_success_wipes_no_earlier_failure,
     parallel_guesses_cannot_outrun_the_count,
     an_invalid_true_cost_leaves_the_charge,
+    pairs_settle_each_limit_and_leave_the_others,
+    zero_and_count_refund_limits_whose_costs_differ,
+    one_number_for_costs_that_differ_changes_nothing_and_is_counted,
+    a_misspelt_id_changes_nothing_and_is_counted,
 );
 
 static ALL: Policy = policy!(
@@ -101,4 +105,81 @@ async fn an_invalid_true_cost_leaves_the_charge(fx: Fixture) {
     fx.limiter.check(&ALL.with_cost(2), ANYONE).await.unwrap().settle(-1).await;
     fx.limiter.check(&ALL.with_cost(2), ANYONE).await.unwrap().settle(u64::MAX).await;
     assert_eq!(fx.remaining(&ALL, ANYONE).await, [6; 3]);
+}
+
+fn chat(n: u64) -> Policy {
+    policy!(
+        name = "chat",
+        global = sliding(1_000, "1h", name = "tokens", cost = n),
+        global = fixed(1_000, "1h", name = "spend", cost = 3 * n),
+    )
+}
+
+#[rate_limited(
+    name = "chat",
+    global = sliding(1_000, "1h", name = "tokens", cost = n),
+    global = fixed(1_000, "1h", name = "spend", cost = 3 * n),
+    settle = |_| [("tokens", 5), ("spend", 15)],
+)]
+async fn settled_by_pairs(n: u64) -> Result<(), Error> {
+    Ok(())
+}
+
+#[rate_limited(
+    name = "chat",
+    global = sliding(1_000, "1h", name = "tokens", cost = n),
+    global = fixed(1_000, "1h", name = "spend", cost = 3 * n),
+    settle = |_| 0,
+)]
+async fn refunded(n: u64) -> Result<(), Error> {
+    Ok(())
+}
+
+#[rate_limited(
+    name = "chat",
+    global = sliding(1_000, "1h", name = "tokens", cost = n),
+    global = fixed(1_000, "1h", name = "spend", cost = 3 * n),
+    count = "errors",
+)]
+async fn uncounted(n: u64) -> Result<(), Error> {
+    Ok(())
+}
+
+async fn pairs_settle_each_limit_and_leave_the_others(fx: Fixture) {
+    let policy = chat(10);
+    let check = async || fx.limiter.check(&policy, ANYONE).await.unwrap();
+    check().await.settle([("tokens", 100), ("spend", 7)]).await;
+    assert_eq!(fx.remaining(&policy, ANYONE).await, [900, 993]);
+    check().await.settle(vec![("tokens".to_owned(), 1)]).await;
+    assert_eq!(fx.remaining(&policy, ANYONE).await, [899, 963]);
+    fx.limiter.scope(settled_by_pairs(10)).await.unwrap();
+    assert_eq!(fx.remaining(&policy, ANYONE).await, [894, 948]);
+}
+
+async fn zero_and_count_refund_limits_whose_costs_differ(fx: Fixture) {
+    fx.limiter.check(&chat(10), ANYONE).await.unwrap().settle(0).await;
+    fx.limiter.scope(refunded(10)).await.unwrap();
+    fx.limiter.scope(uncounted(10)).await.unwrap();
+    assert_eq!(fx.remaining(&chat(10), ANYONE).await, [1_000; 2]);
+    assert_eq!(fx.limiter.health().await.invalid_settlements(), 0);
+}
+
+async fn one_number_for_costs_that_differ_changes_nothing_and_is_counted(fx: Fixture) {
+    let built = Policy::builder("chat")
+        .global(Limit::sliding(1_000, HOUR).name("tokens").cost(10))
+        .global(Limit::fixed(1_000, HOUR).name("spend").cost(30));
+    for policy in [chat(10), built.build().unwrap()] {
+        fx.limiter.check(&policy, ANYONE).await.unwrap().settle(100).await;
+    }
+    assert_eq!(fx.remaining(&chat(10), ANYONE).await, [980, 940]);
+    assert_eq!(fx.limiter.health().await.invalid_settlements(), 2);
+}
+
+async fn a_misspelt_id_changes_nothing_and_is_counted(fx: Fixture) {
+    let policy = chat(10);
+    let check = async || fx.limiter.check(&policy, ANYONE).await.unwrap();
+    check().await.record("spned", 900);
+    check().await.settle([("tokens", 1), ("spned", 900)]).await;
+    assert_eq!(fx.remaining(&policy, ANYONE).await, [980, 940]);
+    assert_eq!(fx.limiter.health().await.invalid_settlements(), 2);
 }

@@ -19,6 +19,9 @@ on_both_stores!(
     a_late_refund_gives_nothing_to_the_next_period_and_late_overspend_is_charged_to_it,
     a_clock_that_comes_back_from_a_wrong_year_blocks_nobody,
     a_wrong_zone_or_anchor_is_an_error_that_names_it,
+    an_anchor_that_creeps_earlier_loses_no_period,
+    a_zone_that_moves_east_loses_no_period,
+    moving_back_and_forth_neither_buys_a_period_nor_loses_one,
 );
 
 fn time(seconds: i64) -> SystemTime {
@@ -180,5 +183,44 @@ async fn a_wrong_zone_or_anchor_is_an_error_that_names_it(fx: Fixture) {
         );
         let error = fx.limiter.check(&policy, ANYONE).await.unwrap_err();
         assert_eq!(error.to_string(), format!("rate limit `p` is invalid: `spend` {problem}"));
+    }
+}
+
+async fn an_anchor_that_creeps_earlier_loses_no_period(fx: Fixture) {
+    for month in 1..=11 {
+        let anchor = time(date(2029, 12, 15) - 3 * month);
+        let policy = policy!(name = "p", global = calendar(1, "month", anchor = anchor));
+        fx.clock.set(time(date(2030, month, 20)));
+        assert_eq!(use_up(&fx, &policy).await, time(date(2030, month + 1, 15) - 3 * month));
+    }
+}
+
+async fn a_zone_that_moves_east_loses_no_period(fx: Fixture) {
+    let daily = |zone: &str| policy!(name = "p", global = calendar(1, "day", zone = zone));
+    let monthly = |zone: &str| policy!(name = "p", global = calendar(1, "month", zone = zone));
+    fx.clock.set(time(date(2030, 1, 10)));
+    assert_eq!(use_up(&fx, &daily("Europe/London")).await, time(date(2030, 1, 11)));
+    assert_eq!(use_up(&fx, &daily("Europe/Berlin")).await, time(date(2030, 1, 12) - HOUR));
+    assert_eq!(use_up(&fx, &monthly("America/Denver")).await, time(date(2030, 2, 1) + 7 * HOUR));
+    assert_eq!(use_up(&fx, &monthly("Asia/Tokyo")).await, time(date(2030, 3, 1) - 9 * HOUR));
+}
+
+/// The caller spends all that it can, every half hour, under whichever of two near anchors admits it.
+async fn moving_back_and_forth_neither_buys_a_period_nor_loses_one(fx: Fixture) {
+    for apart in [3, HOUR, 3 * HOUR] {
+        let (name, start) = (format!("p{apart}"), date(2030, 1, 1));
+        let daily = |anchor| {
+            let limit = Limit::calendar(1, Period::Day).anchor(time(anchor));
+            Policy::builder(&name).global(limit).build().unwrap()
+        };
+        let (mut policies, mut admitted) = ([start, start + apart].map(daily), 0);
+        for step in 0..10 * 48 {
+            fx.clock.set(time(start + DAY / 2 + step * HOUR / 2));
+            policies.rotate_left(usize::from(step % 7 == 0));
+            for policy in &policies {
+                admitted += fx.admitted(policy, ANYONE, 1).await;
+            }
+        }
+        assert_eq!(admitted, 11, "ten turns, of anchors {apart} s apart");
     }
 }
