@@ -102,7 +102,7 @@ function bucket.backdate(value, charge, amount, date)
     if refilled > used then amount = max(amount - refilled, 0) end
   end
   value = apply(at_date, charge, amount, date)
-  return (apply(value, charge, 0))
+  return (apply(value, charge, 0)), value
 end
 
 -- Refill repays the oldest charges first. So a charge is whole while more is missing than it and

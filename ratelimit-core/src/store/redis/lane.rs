@@ -61,6 +61,15 @@ impl Lane {
         self.is_due && self.unconfirmed.iter().any(|sent| sent.has_failed)
     }
 
+    /// Returns the number of the last settlement that may have run, or 0.
+    pub(super) fn last_in_doubt(&self) -> u64 {
+        let may_have_run = |sent: &&Sent| {
+            sent.doubted_since.is_some()
+                || sent.attempt.as_ref().is_some_and(|(it, _)| it.may_have_run())
+        };
+        self.unconfirmed.iter().rfind(may_have_run).map_or(0, |sent| sent.number)
+    }
+
     pub(super) fn position(&self, number: u64) -> Option<usize> {
         self.unconfirmed.binary_search_by_key(&number, |sent| sent.number).ok()
     }
@@ -106,7 +115,8 @@ impl Sent {
             || !self.changes.iter().all(|named| named.change.item.charge.kind.has_slots())
     }
 
-    pub(super) fn fate(&mut self, now: Micros) -> Fate {
+    /// It keeps its place before the `last_in_doubt`, which may be a refund of its charge.
+    pub(super) fn fate(&mut self, last_in_doubt: u64, now: Micros) -> Fate {
         // Whoever else holds the try may yet send it.
         if let Some((attempt, began)) = self.attempt.take()
             && (Arc::strong_count(&attempt) > 1 || attempt.may_have_run())
@@ -116,6 +126,7 @@ impl Sent {
             self.doubted_since.get_or_insert(began);
         }
         match self.doubted_since {
+            None if self.number < last_in_doubt => Fate::Retried,
             None => Fate::Owed,
             Some(since) if now < since + RETRY_FOR => Fate::Retried,
             Some(_) => Fate::Lost,

@@ -194,7 +194,7 @@ impl Settlements {
             match std::mem::take(&mut tally.lost_since_flush) {
                 0 => return Ok(()),
                 lost => format!(
-                    "Redis failed for too long, so {lost} of them were lost, and their first charges stand"
+                    "Redis failed for too long, so {lost} of them were lost, and some counters may be wrong"
                 ),
             }
         } else {
@@ -223,9 +223,9 @@ impl Settlements {
 
     /// Deals with a lane's failed settlements, and sends again those that may have run if Redis `is_up`.
     fn retry(self: &Arc<Self>, lane: &mut Lane, tally: &mut Tally, is_up: bool) {
-        let mut at = 0;
+        let (mut at, last_in_doubt) = (0, lane.last_in_doubt());
         while let Some(sent) = lane.unconfirmed.get_mut(at).filter(|_| lane.is_due) {
-            match sent.has_failed.then(|| sent.fate(self.clock.now())) {
+            match sent.has_failed.then(|| sent.fate(last_in_doubt, self.clock.now())) {
                 Some(Fate::Retried) if is_up => drop(self.try_once(lane, tally, at)),
                 None | Some(Fate::Retried) => {}
                 Some(fate) => {

@@ -71,6 +71,7 @@ end
 --                                      the cost whether or not it fits. A malformed value counts as empty.
 --                                      Returns the value, what is used, and how long the value is needed.
 -- backdate(value, charge, amount, date)  Returns the value with what is left now of a charge made at `date`.
+--                                      A bucket also returns it as it was then, for the next late charge.
 -- join(value, side), split(value)      Only with a side key. They make one value of the two, and two again.
 --
 -- The others are given only a value that `apply` has returned, and but for the last two, none that is empty:

@@ -59,15 +59,18 @@ end)
 
 -- A change's words are the two indexes, an amount that is negative for a refund, its date, and the
 -- generation and total of its receipt's stamp. The generation is -1 without one, here and in the answer.
-local function change(position)
+-- `lagging` has the values that this settlement's late charges have left, as they were at the latest one's date.
+local function change(position, lagging)
   local index, charge, amount, date, generation, charged = unpack(words, position, position + 5)
   charge = charges[charge]
   local old, used = charge.apply(values[index], charge, 0)
   local value = old
   if amount > 0 then
     date = min(date, now)
-    value = charge.algorithm.backdate(values[index], charge, max(min(amount, MAX_USED - used), 1), date)
+    amount = max(min(amount, MAX_USED - used), 1)
+    value, lagging[index] = charge.algorithm.backdate(lagging[index] or values[index], charge, amount, date)
   elseif old and (generation < 0 or generation == read(GENERATION, old)) then
+    lagging[index] = nil
     value = charge.algorithm.refund(old, charge, -amount, { at = date, is_stamped = generation >= 0, charged = charged })
   end
   used = set(index, value, charge, 0)
@@ -87,7 +90,8 @@ rest[SETTLE] = function(position)
     return last + 1
   end
   say(APPLIED)
-  for at = position + 4, last, 6 do change(at) end
+  local lagging = {}
+  for at = position + 4, last, 6 do change(at, lagging) end
   if marker > 0 then markers[marker] = number end
   return last + 1
 end
