@@ -178,7 +178,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: api, cause: expired }
             exp_annotations:
-              summary: "api lost settlements (expired), so their first charges stand."
+              summary: "api lost settlements (expired), so some budgets may be wrong."
               runbook_url: docs/on-call.md#lost-settlements
 
   - name: "RateLimitSettlementsLost is quiet: a restart after an old loss"
@@ -189,6 +189,29 @@ tests:
     alert_rule_test:
       - { eval_time: 5m, alertname: RateLimitSettlementsLost, exp_alerts: [] }
       - { eval_time: 12m, alertname: RateLimitSettlementsLost, exp_alerts: [] }
+
+  - name: "RateLimitSettlementsInvalid fires: the first mistake"
+    interval: 1m
+    input_series:
+      - series: 'ratelimit_settlements_invalid_total{job="api", instance="a"}'
+        values: 0x4 1x25
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: RateLimitSettlementsInvalid
+        exp_alerts:
+          - exp_labels: { severity: warning, job: api }
+            exp_annotations:
+              summary: "api makes invalid settlements, so calls stay charged their estimate."
+              runbook_url: docs/on-call.md#invalid-settlements
+
+  - name: "RateLimitSettlementsInvalid is quiet: a restart after an old mistake"
+    interval: 1m
+    input_series:
+      - series: 'ratelimit_settlements_invalid_total{job="api", instance="a"}'
+        values: 3x9 0x20
+    alert_rule_test:
+      - { eval_time: 5m, alertname: RateLimitSettlementsInvalid, exp_alerts: [] }
+      - { eval_time: 12m, alertname: RateLimitSettlementsInvalid, exp_alerts: [] }
 
   - name: "RateLimitLeasesLost fires: the first loss"
     interval: 1m

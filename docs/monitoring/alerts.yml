@@ -66,8 +66,16 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.job }} lost settlements ({{ $labels.cause }}), so their first charges stand."
+          summary: "{{ $labels.job }} lost settlements ({{ $labels.cause }}), so some budgets may be wrong."
           runbook_url: docs/on-call.md#lost-settlements
+
+      - alert: RateLimitSettlementsInvalid
+        expr: sum by (job) (increase(ratelimit_settlements_invalid_total[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} makes invalid settlements, so calls stay charged their estimate."
+          runbook_url: docs/on-call.md#invalid-settlements
 
       - alert: RateLimitLeasesLost
         expr: sum by (job) (increase(ratelimit_leases_lost_total[10m])) > 0
