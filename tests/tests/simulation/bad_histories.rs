@@ -106,6 +106,11 @@ fn windows() -> Vec<Case> {
             let second = call(DISTINCT, 10, 1, Admitted).of_project(project);
             history([call(DISTINCT, 0, 1, Admitted), second])
         }),
+        case("a project too many, which no late charge has brought", [1, 2], |project| {
+            let late = call(DISTINCT, 200, 1, Degraded).of_project(1);
+            let last = call(DISTINCT, 1000, 1, Admitted).of_project(project);
+            history([call(DISTINCT, 0, 1, Admitted), late, last]).asking(50, Some(500))
+        }),
         case("an extension in trouble, under `deny`", [true, false], |falls_back| {
             let extended = call(SLIDING, 0, 10, Admitted).with_extension(200, 1, Granted);
             let mut history = history([extended]).asking(50, Some(500));

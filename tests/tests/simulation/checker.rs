@@ -62,7 +62,7 @@ fn windows(evidence: &Evidence) -> Vec<String> {
         let starts: BTreeSet<_> =
             calls.iter().map(|call| (call.started.clock, call.started.wipes)).collect();
         violations.extend(starts.into_iter().find_map(|(from, wipes)| {
-            let (mut inside, mut spent, mut projects) = (Vec::new(), 0, BTreeSet::new());
+            let (mut inside, mut spent) = (Vec::new(), 0);
             for call in &calls {
                 let cost = call.least_cost();
                 let has_same_data = call.started.wipes == wipes && call.decided.wipes == wipes;
@@ -70,10 +70,10 @@ fn windows(evidence: &Evidence) -> Vec<String> {
                     continue;
                 }
                 inside.push(*call);
-                projects.insert(call.request.project);
                 spent += cost;
+                let projects = projects_with(evidence, call, &inside);
                 let is_over = |stray: u64| {
-                    let projects = (projects.len() as u64).saturating_sub(stray);
+                    let projects = projects.saturating_sub(stray);
                     is_over(rule, from, call.decided.clock, spent.saturating_sub(stray), projects)
                 };
                 if is_over(0) && is_over(evidence.stray_refunds(call)) {
@@ -84,6 +84,32 @@ fn windows(evidence: &Evidence) -> Vec<String> {
         }));
     }
     violations
+}
+
+/// Returns how many projects a `distinct` counter surely had once `last` was admitted, if that needed room.
+///
+/// Late charges can fill it past its number, and a project that it holds is admitted all the same.
+fn projects_with(evidence: &Evidence, last: &Call, inside: &[&Call]) -> u64 {
+    let Rule::Distinct { number, window } = last.request.rule else { return 0 };
+    let count = |is_counted: &dyn Fn(&Call) -> bool| {
+        let counted = inside.iter().filter(|call| is_counted(call));
+        counted.map(|call| call.request.project).collect::<BTreeSet<_>>().len() as u64
+    };
+    let may_be_held = |call: &Call| {
+        let value = |call: &Call| (call.request.rule, call.request.user, call.request.project);
+        evidence.calls.iter().any(|other| {
+            value(other) == value(call)
+                && !std::ptr::eq(other, call)
+                && !other.is_extension
+                && other.outcome != Outcome::Denied
+                && other.started.real < call.decided.real
+                && evidence.dated_by(other).clock + window >= call.started.clock
+        })
+    };
+    if count(&|_| true) <= number || may_be_held(last) {
+        return 0;
+    }
+    count(&|call| call.decided.real < last.started.real || !may_be_held(call))
 }
 
 /// Whether the rule forbids this much cost, or this many projects, between two times.

@@ -73,7 +73,7 @@ fn charges<'a>(evidence: &Evidence, call: &'a Call) -> Vec<Charge<'a>> {
     if call.released.is_some() && !call.is_extension {
         let last = call.final_cost();
         let (kept, peak) = (last.min(cost), last.max(cost + call.overspend() + call.extended()));
-        let dated = if call.outcome == Outcome::Admitted { call.decided } else { settled };
+        let dated = evidence.dated_by(call);
         charges.extend([
             charge(kept, dated, None),
             charge(cost - kept, dated, gone),

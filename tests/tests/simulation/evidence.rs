@@ -130,6 +130,11 @@ impl<'a> Evidence<'a> {
         self.history.limiters[call.limiter].lost_settlements > 0 && self.may_have_expired(call)
     }
 
+    /// Returns the latest that Redis can have dated the call's check.
+    pub(crate) fn dated_by(&self, call: &Call) -> Moment {
+        if call.outcome == Outcome::Admitted { call.decided } else { self.settled_by(call) }
+    }
+
     /// Returns a moment by which Redis had all that the call will ever send it.
     ///
     /// Settlements go ahead of calls, so they have arrived once two later calls in a row have been

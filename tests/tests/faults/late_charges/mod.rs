@@ -200,6 +200,19 @@ async fn a_drained_bucket_that_is_used_as_it_refills_stays_drained() {
 }
 
 #[tokio::test]
+async fn the_refund_of_a_late_value_that_has_expired_leaves_another_calls() {
+    let policy = policy!(name = "p", global = distinct(project, 5, "1h"));
+    let (mut scene, atlas) = (Scene::new(Local).await, RateContext::new().project("atlas"));
+    scene.stop().await;
+    let permit = scene.limiter.check(&policy, &atlas).await.unwrap();
+    scene.resume().await;
+    scene.clock.advance(HOUR);
+    assert_eq!(admitted(&scene.limiter, &policy, &atlas, 1).await, 1);
+    permit.settle(0).await;
+    assert_eq!(scene.used(&policy, &atlas).await, [1]);
+}
+
+#[tokio::test]
 async fn a_stream_that_outlasts_an_outage_stops_at_its_budget() {
     for mode in [Local, Allow] {
         let (mut scene, ada) = (Scene::new(mode).await, user("ada"));
