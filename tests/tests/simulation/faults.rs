@@ -78,6 +78,9 @@ pub(crate) async fn cause(fault: Fault, world: &World, workers: &mut Workers, se
     let on_both = |at: usize, fault: &dyn Fn(&Proxy)| {
         fault(&relays[at]);
         fault(workers.relay(at));
+        if at == 0 {
+            fault(&world.waiting_relay);
+        }
     };
     match fault {
         Fault::Delay(at, round_trip) => on_both(at, &|relay| relay.delay(round_trip)),

@@ -16,6 +16,7 @@ mod rules;
 mod run;
 mod sketch;
 mod trouble;
+mod waiting;
 mod workers;
 mod workload;
 mod world;
@@ -48,15 +49,22 @@ fn the_promises_hold_under_faults() {
 fn passes(seed: u64) -> bool {
     for _ in 0..TRIES {
         println!("seed {seed}, by {:?}", world::Time::of(seed));
-        let history = tokio::runtime::Runtime::new().unwrap().block_on(run::simulate(seed));
+        let (history, waiting) =
+            tokio::runtime::Runtime::new().unwrap().block_on(run::simulate(seed));
         let evidence = Evidence::of(&history);
         println!("  {}", evidence.summary());
         println!("  {}% of the calls were calm", coverage::calm_percentage(&evidence));
         println!("  {}", prefetch::summary(&evidence));
-        if !keeps_promises(seed, &evidence) {
+        println!("  {}", waiting.summary());
+        let broken = waiting.broken();
+        for promise in broken.iter().take(SHOWN) {
+            println!("  BROKEN with seed {seed}: {promise}");
+        }
+        if !keeps_promises(seed, &evidence) || !broken.is_empty() {
             return false;
         }
-        let gaps = coverage::gaps(&evidence);
+        let mut gaps = coverage::gaps(&evidence);
+        gaps.extend(waiting.gaps());
         if gaps.is_empty() {
             return true;
         }

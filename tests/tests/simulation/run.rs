@@ -15,14 +15,14 @@ use crate::faults::{self, Server};
 use crate::history::{Call, History, Kept, Reading, Report};
 use crate::rules::{BAN, KEPT, Request};
 use crate::workers::Workers;
-use crate::workload;
 use crate::world::{LIMITERS, MODES, Time, World};
+use crate::{waiting, workload};
 
 const CALLERS: usize = 8;
 /// How long the leases may take to come right once Redis is back. It is many renewals.
 const RENEWAL_PATIENCE: Duration = Duration::from_secs(10);
 
-pub(crate) async fn simulate(seed: u64) -> History {
+pub(crate) async fn simulate(seed: u64) -> (History, waiting::Report) {
     let (mut rng, mut server) = (Rng::with_seed(seed), Server::start());
     let world = Arc::new(World::new(&server.redis, Time::of(seed)).await);
     let timekeeper = Arc::clone(&world);
@@ -43,6 +43,7 @@ pub(crate) async fn simulate(seed: u64) -> History {
     }
 
     let mut workers = Workers::start(&world, &server.redis, seed).await;
+    let waiters = tokio::spawn(waiting::run(Arc::clone(&world)));
 
     let mut caused = Vec::new();
     for fault in faults::schedule(seed, &mut rng) {
@@ -52,6 +53,7 @@ pub(crate) async fn simulate(seed: u64) -> History {
     }
     sleep(faults::LONGEST).await;
     world.relays.iter().for_each(ratelimit_tests::Proxy::heal);
+    world.waiting_relay.heal();
     world.is_over.store(true, SeqCst);
     let workers = workers.finish().await;
     callers.join_all().await;
@@ -83,7 +85,7 @@ pub(crate) async fn simulate(seed: u64) -> History {
     let kept = Kept { missing, doubled, unreleased: uncontested_with(&world, 1).await };
     let calls = std::mem::take(&mut *world.calls.lock().unwrap());
     let accounts = read_accounts(&world, &calls).await;
-    History {
+    let history = History {
         began: world.began,
         ended: world.now(),
         speed: world.speed(),
@@ -93,7 +95,8 @@ pub(crate) async fn simulate(seed: u64) -> History {
         accounts,
         kept,
         workers,
-    }
+    };
+    (history, waiters.await.unwrap())
 }
 
 /// Waits until every kept slot is in Redis or counted as lost. Gives the users whose slot is missing.

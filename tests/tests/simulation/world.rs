@@ -42,6 +42,9 @@ impl Time {
 pub(crate) struct World {
     pub(crate) limiters: Vec<Limiter>,
     pub(crate) relays: Vec<Proxy>,
+    /// It has the calls that wait.
+    pub(crate) waiting: Limiter,
+    pub(crate) waiting_relay: Proxy,
     /// It only reads, and reaches Redis without a relay.
     pub(crate) auditor: Limiter,
     pub(crate) began: Instant,
@@ -87,12 +90,16 @@ impl World {
             );
             relays.push(relay);
         }
+        let waiting_relay = Proxy::to(redis).await;
+        let waiting = builder(waiting_relay.url()).timeout(TIMEOUT).build().unwrap();
         let auditor = builder(redis.url()).timeout(GENEROUS).on_store_failure(OnStoreFailure::Deny);
         let auditor = auditor.build().unwrap();
         let (calls, is_over, wipes, leaps, accounts) = Default::default();
         Self {
             limiters,
             relays,
+            waiting,
+            waiting_relay,
             auditor,
             began,
             calls,
