@@ -89,8 +89,16 @@ pub(super) struct Waiter<'a> {
     is_cleared: bool,
     slot_poll: Micros,
     answered_at: Micros,
-    /// For each limit, whether it lacked room at the last answer, and for how long it has in all.
-    held_up: [(bool, Micros); MAX_LIMITS],
+    held_up: [HeldUp; MAX_LIMITS],
+}
+
+/// How long one limit has lacked room for a call.
+#[derive(Default)]
+struct HeldUp {
+    /// The time up to the last answer.
+    total: Micros,
+    /// When it ends, by the last answer.
+    until: Micros,
 }
 
 /// Why a call has given up. Each list has a balance for each item.
@@ -165,7 +173,7 @@ impl<'a> Waiter<'a> {
     /// Returns the store's balances, in which a limit fits unless it alone outlasts the call's whole wait.
     fn exhausted(&self, items: &[Item], answer: &Decision) -> SmallVec<[Balance; 4]> {
         let judge = |(item, balance): (&Item, &Balance)| {
-            let outlasts = self.held_up[item.limit].1 + balance.wait > self.longest;
+            let outlasts = self.held_up[item.limit].total + balance.wait > self.longest;
             if outlasts { *balance } else { Balance::default() }
         };
         items.iter().zip(&answer.balances).map(judge).collect()
@@ -230,10 +238,12 @@ impl<'a> Waiter<'a> {
     }
 
     fn note_held_up(&mut self, reasons: &[Reason<'_>], now: Micros) {
-        let elapsed = now - std::mem::replace(&mut self.answered_at, now);
-        for (limit, (is_held_up, total)) in self.held_up.iter_mut().enumerate() {
-            *total += if *is_held_up { elapsed } else { 0 };
-            *is_held_up = reasons.iter().any(|reason| reason.item.limit == limit);
+        let since = std::mem::replace(&mut self.answered_at, now);
+        for HeldUp { until, total } in &mut self.held_up {
+            *total += std::mem::take(until).min(now).saturating_sub(since);
+        }
+        for &Reason { item, ready_at, is_behind, .. } in reasons {
+            self.held_up[item.limit].until = if is_behind { Micros::MAX } else { ready_at };
         }
     }
 

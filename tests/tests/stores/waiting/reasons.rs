@@ -18,6 +18,7 @@ on_both_stores!(
     a_full_waiting_room_bans_nobody,
     giving_up_on_a_shared_slot_bans_nobody,
     time_in_another_queue_does_not_count_toward_a_ban,
+    a_limit_counts_toward_a_ban_only_until_it_has_room,
     a_limit_that_outlasts_the_wait_starts_its_ban,
     futures_that_are_no_longer_polled_lose_their_places,
     a_future_that_is_not_polled_leaves_a_freed_slot_to_the_next,
@@ -163,6 +164,26 @@ async fn time_in_another_queue_does_not_count_toward_a_ban(fx: Fixture) {
     line.after(30 * MOMENT).await;
     line.permits.clear();
     assert_eq!(line.run().await.len(), 2, "one is admitted, and the other is out of time");
+    assert_eq!(fx.remaining(&policy, &user("ada")).await, [0, 0], "no ban is listed");
+}
+
+async fn a_limit_counts_toward_a_ban_only_until_it_has_room(fx: Fixture) {
+    let policy = policy!(
+        name = "p",
+        per_user = fixed(1, "2s"),
+        global = concurrent(1),
+        per_user = ban("1h"),
+        wait = "2s",
+    );
+    let mut line = Line::new(&fx).await;
+    fx.advance(38 * MOMENT);
+    for _ in 0..3 {
+        line.join("ada", policy.clone(), user("ada")).await;
+    }
+    // Her limit keeps the last call for 100 ms, the slot for 800 ms, and her limit would for 1.2 s more.
+    line.after(18 * MOMENT).await;
+    line.permits.clear();
+    assert_eq!(line.run().await.len(), 2);
     assert_eq!(fx.remaining(&policy, &user("ada")).await, [0, 0], "no ban is listed");
 }
 
