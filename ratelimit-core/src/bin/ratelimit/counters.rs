@@ -1,5 +1,6 @@
 //! The commands that walk the counters: `top` and `reset`.
 
+use std::cell::RefCell;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::arguments::{Caller, Scope};
 use super::output::{Abort, Exit, Output, count};
+use super::relapse;
 use super::row::Row;
 use super::selection::Selection;
 use super::service;
@@ -61,8 +63,12 @@ pub(super) async fn reset(
         return Err(Abort::misused(message));
     }
     let wants = &|name: &_| selection.covers(name);
+    let bans = RefCell::new(Vec::new());
     // A ban that has ended is listed, since forgetting its steps shortens the next one.
-    let keeps = &|row: &Row| row.counter.is_in_use() || row.is_ban();
+    let keeps = &|row: &Row| {
+        bans.borrow_mut().extend(row.is_ban().then(|| row.name.clone()));
+        row.counter.is_in_use() || row.is_ban()
+    };
     let deployment = &service::locate_with(caller.ipv6_prefix).await?;
     if !dry_run && !yes && io::stdin().is_terminal() {
         let keeps = &|row: &Row| row.counter.is_in_use() && micros(row.name.limit.window()) >= DAY;
@@ -87,6 +93,15 @@ pub(super) async fn reset(
         output.paragraph([format!(
             "{verb} {bans} and {forgot} the steps taken, so a new ban starts at the first."
         )]);
+    }
+    // The reset is done, so a failure to look further must not hide its answer.
+    match relapse::warnings(&bans.take(), caller, scope, deployment).await {
+        Ok(warnings) => output.errors.extend(warnings),
+        Err(Abort(_, cause)) => {
+            output
+                .errors
+                .push(format!("warning: cannot tell if the ban will start again: {cause}"));
+        }
     }
     output.json["dry_run"] = dry_run.into();
     Ok(output)

@@ -10,6 +10,7 @@ mod flags;
 mod output;
 mod policies;
 mod question;
+mod relapse;
 mod replay;
 mod row;
 mod selection;

@@ -86,3 +86,25 @@ async fn a_ban_is_shown_in_force_and_reset_forgets_its_steps_even_after_its_end(
         assert_eq!(offend(&tool.service(), user).await, hours * HOUR, "{user}");
     }
 }
+
+#[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
+async fn lifting_only_a_ban_says_how_to_keep_it_from_starting_again() {
+    let redis = Redis::start();
+    let (tool, lift) = (Tool::on(&redis.url()), "reset --user ada --limit user:ban");
+    let clear = "reset --user ada --policy login --limit user:sliding:10m";
+    for user in ["ada", "bob", "o'neil;"] {
+        offend(&tool.service(), user).await;
+    }
+    tool.run(lift).assert(0, &["the next call starts a new ban", &format!("`ratelimit {clear}`")]);
+    let ada = RateContext::new().user("ada");
+    let wait = tool.service().check(&LOGIN, &ada).await.unwrap_err().retry_after();
+    assert_eq!(wait, Some(HOUR), "it was right");
+
+    tool.run(clear).assert(0, &["Cleared 1 counter"]);
+    assert_eq!(tool.run(lift).stderr, "");
+    charge(&tool.service(), &LOGIN, &ada, 1).await;
+    assert_eq!(tool.run("reset --user bob").stderr, "");
+    tool.run("reset --user o'neil; --limit user:ban --dry-run")
+        .assert(0, &[r"--user 'o'\''neil;' "]);
+}

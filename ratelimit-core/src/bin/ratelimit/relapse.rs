@@ -1,0 +1,73 @@
+//! Warns when a ban that `reset` lifts will start again at the next call.
+
+use std::collections::BTreeSet;
+
+use ratelimit_core::admin::{Algorithm, CounterKey, Deployment};
+
+use super::arguments::{Caller, Scope};
+use super::output::Abort;
+use super::row::Row;
+use super::survey::Survey;
+
+/// Returns a warning for each limit that is used up, and whose denial starts one of these bans.
+pub(super) async fn warnings(
+    bans: &[CounterKey],
+    caller: &Caller,
+    scope: &Scope,
+    deployment: &Deployment,
+) -> Result<BTreeSet<String>, Abort> {
+    // Without `--limit`, those limits are cleared with the ban.
+    if bans.is_empty() || scope.limit.is_none() {
+        return Ok(BTreeSet::new());
+    }
+    let survey = Survey {
+        scope: &Scope { limit: None, rows: u32::MAX, ..scope.clone() },
+        wants: &|name| bans.iter().any(|ban| starts(name, ban)),
+        keeps: &|row| row.counter.is_exhausted(),
+        clears: false,
+    };
+    let warning = |Row { name, .. }: &Row| {
+        let (id, policy) = (name.limit.id(), &name.policy);
+        let flags = flags(caller).chain([("policy", policy.clone()), ("limit", id.into())]);
+        let flags: Vec<_> =
+            flags.map(|(flag, value)| format!("--{flag} {}", word(&value))).collect();
+        format!(
+            "warning: {id} of policy {} is still used up, so the next call starts a new ban. To \
+             prevent that, run `ratelimit reset {}`, and then lift the ban again",
+            policy.escape_debug(),
+            flags.join(" ") + if caller.global { " --global" } else { "" },
+        )
+    };
+    Ok(survey.run(deployment).await?.rows.iter().map(warning).collect())
+}
+
+fn starts(counter: &CounterKey, ban: &CounterKey) -> bool {
+    counter.policy == ban.policy
+        && ![Algorithm::Ban, Algorithm::Concurrent].contains(&counter.limit.algorithm())
+        && ban.fields().all(|field| counter.fields().any(|other| other == field))
+}
+
+/// Returns the flags that name the caller, with their values.
+fn flags(caller: &Caller) -> impl Iterator<Item = (&'static str, String)> {
+    let prefix =
+        caller.ip.filter(std::net::IpAddr::is_ipv6).map(|_| caller.ipv6_prefix.to_string());
+    let builtin = [
+        ("user", caller.user.clone()),
+        ("ip", caller.ip.map(|ip| ip.to_string())),
+        ("ipv6-prefix", prefix),
+        ("client-id", caller.client_id.clone()),
+        ("project", caller.project.clone()),
+        ("namespace", caller.namespace.clone()),
+    ];
+    let own = caller.fields.iter().map(|(name, value)| ("field", format!("{name}={value}")));
+    builtin.into_iter().filter_map(|(flag, value)| Some((flag, value?))).chain(own)
+}
+
+/// Returns the text as one word for a shell.
+fn word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.:/=+@".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
