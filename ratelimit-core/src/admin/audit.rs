@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use redis::{Cmd, InfoDict, RedisResult, cmd};
 
 use super::deadline::{describe, with_deadline};
-use super::primary::{NO_SCAN, Primary, WRONG_TOPOLOGY};
+use super::primary::{MERGED_SCAN, NO_SCAN, Primary, WRONG_TOPOLOGY, is_merged};
 use crate::store::redis::client::placement::{self, Placement, TAGS_IGNORED};
 use crate::store::redis::client::{Protocol, Topology};
 use crate::store::redis::script::Script;
@@ -54,30 +54,32 @@ impl Primary<'_> {
     pub async fn audit(&mut self) -> Vec<Finding> {
         let mut audit = Audit::new();
         let tried = async {
-            self.try_placement(&mut audit).await?;
+            let is_proxy = self.try_placement(&mut audit).await?;
             self.try_commands(&mut audit).await?;
             if self.hangs_up {
                 audit.extend([Finding::Warning(NO_SCAN.into()), Finding::HiddenSettings]);
                 return Ok(());
             }
-            self.read_settings(&mut audit).await
+            self.read_settings(&mut audit, is_proxy).await
         };
         let failure = tried.await.err();
         audit.extend(failure.map(Finding::Failure));
         audit
     }
 
-    /// Finds what is behind an address that the topology takes for one server.
-    async fn try_placement(&mut self, audit: &mut Audit) -> Result<(), String> {
+    /// Finds what is behind an address that the topology takes for one server, and returns whether it is
+    /// a proxy before several.
+    async fn try_placement(&mut self, audit: &mut Audit) -> Result<bool, String> {
         if self.settings.client.topology != Topology::Single {
-            return Ok(());
+            return Ok(false);
         }
         // This short command names a missing password, where the trial's long ones would be hung up on.
         let key = self.settings.keys.trial(0, 0);
         drop(self.ask::<()>(cmd("MGET").arg(key)).await?);
         let (script, connection) = (&Script::new(Arc::clone(self.settings)), &self.connection);
         let trying = async {
-            match Placement::find(script, connection).await {
+            let found = Placement::find(script, connection).await;
+            match found {
                 Ok(Placement::ByHashSlot)
                     if placement::has_other_shards(script, connection).await =>
                 {
@@ -90,7 +92,7 @@ impl Primary<'_> {
                 // The cause of a failure is named when each command is tried.
                 Ok(Placement::Together | Placement::Unknown) | Err(_) => {}
             }
-            Ok(Ok(()))
+            Ok(Ok(matches!(found, Ok(Placement::ByFirstKey))))
         };
         with_deadline(&self.settings.client, trying).await?
     }
@@ -140,8 +142,15 @@ impl Primary<'_> {
         Ok(Finding::Script { latency: started.elapsed(), timeout: settings.timeout })
     }
 
-    async fn read_settings(&mut self, audit: &mut Audit) -> Result<(), String> {
-        let scanned = self.ask::<()>(cmd("SCAN").arg(0).arg("COUNT").arg(1)).await?;
+    async fn read_settings(&mut self, audit: &mut Audit, is_proxy: bool) -> Result<(), String> {
+        let scanned = self.ask(cmd("SCAN").arg(0).arg("COUNT").arg(1)).await?;
+        let is_merged = scanned.as_ref().is_ok_and(is_merged);
+        audit.extend(is_merged.then(|| Finding::Warning(MERGED_SCAN.into())));
+        // What a proxy says of the settings is true of one of its servers at most.
+        if is_merged || is_proxy {
+            audit.push(Finding::HiddenSettings);
+            return Ok(());
+        }
         if scanned.is_err_and(|error| error.code() == Some("NOPERM")) {
             audit.push(Finding::ScanForbidden);
         }

@@ -24,6 +24,9 @@ pub(super) const WRONG_TOPOLOGY: &str =
 pub(super) const NO_SCAN: &str = "it is a proxy without SCAN: for `status`, `top` and `reset`, set \
     REDIS_URL to each server behind it in turn";
 
+pub(super) const MERGED_SCAN: &str = "it is a proxy that merges the replies of several servers to \
+    SCAN: for `status`, `top` and `reset`, set REDIS_URL to each server behind it in turn";
+
 /// A connection to one primary, from [`Deployment::primaries`](super::Deployment::primaries).
 pub struct Primary<'a> {
     pub(super) address: &'a ConnectionAddr,
@@ -88,7 +91,12 @@ impl<'a> Primary<'a> {
         let pattern = self.settings.keys.pattern(policy);
         let mut scan = redis::cmd("SCAN");
         scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(PAGE);
-        let (next, keys): (u64, Vec<Vec<u8>>) = self.query(&scan).await?;
+        let reply: Value = self.query(&scan).await?;
+        if is_merged(&reply) {
+            return Err(self.error(MERGED_SCAN));
+        }
+        let (next, keys): (u64, Vec<Vec<u8>>) =
+            redis::from_redis_value(reply).map_err(|error| self.error(&error.to_string()))?;
         self.cursor = (next != 0).then_some(next);
         let parse = |key| CounterKey::parse(&self.settings.keys, String::from_utf8(key).ok()?);
         Ok(Some(keys.into_iter().filter_map(parse).collect()))
@@ -100,9 +108,10 @@ impl<'a> Primary<'a> {
     ///
     /// If the server fails, or refuses the command.
     pub async fn read(&mut self, names: &[CounterKey]) -> Result<Vec<Option<Counter>>, Error> {
+        let Some(first) = names.first() else { return Ok(Vec::new()) };
         // `MGET` is in the service's ACL, and gives nothing for a key of another type.
         let values: Vec<(Option<Vec<u8>>,)> = self.for_each("MGET", names).await?;
-        let now = SystemTime::UNIX_EPOCH + Duration::from_micros(self.time().await?);
+        let now = SystemTime::UNIX_EPOCH + Duration::from_micros(self.time(&first.key).await?);
         let read =
             |(name, (value,)): (&CounterKey, (Option<Vec<u8>>,))| Counter::read(name, &value?, now);
         Ok(names.iter().zip(values).map(read).collect())
@@ -117,11 +126,13 @@ impl<'a> Primary<'a> {
         self.for_each::<u64>("DEL", names).await.map(drop)
     }
 
-    async fn time(&mut self) -> Result<Micros, Error> {
+    /// Reads the clock of a key's server as the service does. A proxy may answer `TIME` itself, and wrongly.
+    async fn time(&mut self, key: &str) -> Result<Micros, Error> {
         if self.settings.client_time {
             return Ok(self.settings.clock.wall());
         }
-        let time = self.query(&redis::cmd("TIME")).await;
+        let time =
+            self.query(redis::cmd("EVAL").arg("return redis.call('TIME')").arg(1).arg(key)).await;
         let (seconds, micros): (u64, u64) = time.map_err(|error| {
             let remedy = "if it refuses TIME, set RATE_LIMIT_REDIS_CLOCK to `client`";
             Error::unavailable(format!("{error} ({remedy})"))
@@ -169,6 +180,11 @@ impl fmt::Debug for Primary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Primary").field("address", &self.address()).finish_non_exhaustive()
     }
+}
+
+/// Returns whether a reply to `SCAN` has a cursor and keys from each of several servers, as Envoy's has.
+pub(super) fn is_merged(reply: &Value) -> bool {
+    reply.as_sequence().is_some_and(|parts| parts.len() > 2)
 }
 
 /// Counts the different addresses in a reply to `CLUSTER SLOTS`. One may serve many ranges.
