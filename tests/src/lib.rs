@@ -7,6 +7,7 @@
 )]
 
 mod deployment;
+mod envoy;
 mod fixture;
 #[cfg(test)]
 mod links;
@@ -21,9 +22,11 @@ mod proxy;
 mod server;
 mod service;
 mod site;
+mod tap;
 mod twemproxy;
 
 pub use crate::deployment::{Cluster, Sentinels};
+pub use crate::envoy::EnvoyProxy;
 pub use crate::fixture::{Fixture, Store};
 pub use crate::logs::Logs;
 pub use crate::one_shard::one_shard_cluster;
@@ -34,4 +37,5 @@ pub use crate::proxy::{Connection, Exchange, Proxy, Traffic};
 pub use crate::server::Redis;
 pub use crate::service::Service;
 pub use crate::site::{Fetch, Reply, Site};
+pub use crate::tap::Tap;
 pub use crate::twemproxy::Twemproxy;

@@ -16,6 +16,7 @@ use crate::{GENEROUS, Port};
 #[derive(Debug)]
 pub struct Redis {
     process: Option<Child>,
+    program: PathBuf,
     port: Port,
     directory: TempDir,
     flags: &'static [&'static str],
@@ -35,6 +36,15 @@ impl Redis {
         server
     }
 
+    /// A running server whose C `long` has 32 bits. It needs the full tier.
+    pub fn start_32_bit() -> Self {
+        let mut server = Self::stopped_with("");
+        server.program = crate::program("redis-server-i386").get_program().into();
+        server.restart();
+        assert_eq!(server.info("arch_bits"), "32");
+        server
+    }
+
     /// A server that has its port, and does not run until [`restart`](Self::restart).
     pub fn stopped_with(configuration: &str) -> Self {
         let (port, directory) = (Port::reserve(), tempfile::tempdir().unwrap());
@@ -47,16 +57,24 @@ impl Redis {
         let password = configuration.lines().find_map(|line| line.strip_prefix("requirepass "));
         let flags: &[&str] =
             if configuration.contains("sentinel ") { &["--sentinel"] } else { &[] };
-        Self { process: None, port, directory, flags, admin_password: password.map(Into::into) }
+        let program =
+            std::env::var_os("REDIS_SERVER").map_or_else(|| locate("redis-server"), Into::into);
+        Self {
+            process: None,
+            program,
+            port,
+            directory,
+            flags,
+            admin_password: password.map(Into::into),
+        }
     }
 
     /// Starts the server, with no data, after killing it if it runs.
     pub fn restart(&mut self) {
         self.kill();
-        let program =
-            std::env::var_os("REDIS_SERVER").map_or_else(|| locate("redis-server"), Into::into);
+        let program = &self.program;
         let log = std::fs::File::create(self.file("log")).unwrap();
-        let mut process = Command::new(&program)
+        let mut process = Command::new(program)
             .arg(self.file("redis.conf"))
             .args(self.flags)
             .current_dir(self.directory.path())

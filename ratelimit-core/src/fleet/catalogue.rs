@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::published::Published;
 use crate::policy::Call;
 use crate::store::redis::lists::Line;
-use crate::time::Micros;
 
 /// Beyond this many, policies are left out, as when each tenant's has a name of its own.
 const MAX_POLICIES: usize = 1024;
@@ -42,7 +41,7 @@ impl Catalogue {
         is_new
     }
 
-    pub(super) fn lines(&self, flag: Option<&str>, now: Micros) -> Vec<Line> {
-        self.policies.iter().map(|(id, policy)| policy.line(*id, flag, now)).collect()
+    pub(super) fn lines(&self, flag: Option<&str>) -> Vec<Line> {
+        self.policies.iter().map(|(id, policy)| policy.line(*id, flag)).collect()
     }
 }

@@ -101,8 +101,9 @@ impl Published {
         is_changed
     }
 
-    /// The `flag` goes among the options. The fields after each `limit` are that limit's.
-    pub(super) fn line(&self, id: u64, flag: Option<&str>, now: Micros) -> Line {
+    /// The `flag` goes among the options. The fields after each `limit` are that limit's. Its end counts
+    /// from when it is published.
+    pub(super) fn line(&self, id: u64, flag: Option<&str>) -> Line {
         let mut fields = vec![("policy".to_owned(), self.name.clone())];
         fields.extend(self.options.iter().cloned());
         fields.extend(flag.map(|flag| (flag.into(), String::new())));
@@ -122,7 +123,7 @@ impl Published {
                     .map(|(name, value)| (name.into(), value)),
             );
         }
-        Line { id: format!("{id:016x}"), ends_at: now + KEPT_FOR, fields }
+        Line { id: format!("{id:016x}"), ends_at: KEPT_FOR, fields }
     }
 }
 

@@ -196,6 +196,7 @@ impl LimiterBuilder {
         let fleet = Link::new(
             redis,
             self.redis.timeout,
+            self.redis.poll_interval,
             #[cfg(feature = "overrides")]
             Arc::clone(&engine.overrides),
         );

@@ -38,6 +38,14 @@ impl LimiterBuilder {
         self
     }
 
+    /// Sets how often to ask Redis whether the shared overrides have changed. The default is a second.
+    ///
+    /// With `None` it never asks, and ignores them.
+    pub fn poll_interval(mut self, interval: impl Into<Option<Duration>>) -> Self {
+        self.redis.poll_interval = interval.into();
+        self
+    }
+
     /// Tells Redis the time, for services that refuse `TIME` and for tests on a manual clock.
     ///
     /// Limits are then only as exact as the clocks of the processes agree.

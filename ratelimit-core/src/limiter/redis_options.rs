@@ -27,6 +27,7 @@ pub(super) struct RedisOptions {
     pub(super) topology: Topology,
     pub(super) prefix: String,
     pub(super) timeout: Duration,
+    pub(super) poll_interval: Option<Duration>,
     pub(super) client_time: bool,
     pub(super) credentials: Option<CredentialSource>,
     #[cfg(feature = "sentinel")]
@@ -44,6 +45,7 @@ impl Default for RedisOptions {
             topology: Topology::Single,
             prefix: "rl".into(),
             timeout: Duration::from_millis(250),
+            poll_interval: Some(Duration::from_secs(1)),
             client_time: false,
             credentials: None,
             #[cfg(feature = "sentinel")]
@@ -69,6 +71,11 @@ impl RedisOptions {
             .parse("RATE_LIMIT_PREFIX", |prefix| check_name(prefix).map(|()| prefix.to_owned()))?;
         let timeout =
             env.parse("RATE_LIMIT_TIMEOUT", |text| parse_millis(&text.to_ascii_lowercase()))?;
+        let poll_interval = env.parse("RATE_LIMIT_POLL_INTERVAL", |text| {
+            let text = text.to_ascii_lowercase();
+            let millis = (text != "off").then(|| parse_millis(&text)).transpose();
+            millis.map_err(|problem| format!("{problem}, or `off`"))
+        })?;
         let client_time = env.parse("RATE_LIMIT_REDIS_CLOCK", |text| {
             keyword(text, &[("server", false), ("client", true)])
         })?;
@@ -85,6 +92,8 @@ impl RedisOptions {
             topology,
             prefix: prefix.unwrap_or(default.prefix),
             timeout: timeout.map_or(default.timeout, Duration::from_millis),
+            poll_interval: poll_interval
+                .map_or(default.poll_interval, |it| it.map(Duration::from_millis)),
             client_time: client_time.unwrap_or(default.client_time),
             credentials,
             #[cfg(feature = "sentinel")]
@@ -104,11 +113,13 @@ impl RedisOptions {
     ) -> Result<RedisSettings, ConfigError> {
         let servers = self.servers()?;
         check_name(&self.prefix).map_err(|problem| ConfigError::new("prefix", problem))?;
-        if !(1..=MAX_MILLIS.into()).contains(&self.timeout.as_millis()) {
-            return Err(ConfigError::new(
-                "timeout",
-                format!("{:?} is out of range: use 1ms to 366d", self.timeout),
-            ));
+        for (name, span) in [("timeout", Some(self.timeout)), ("poll_interval", self.poll_interval)]
+        {
+            if let Some(span) = span.filter(|it| !(1..=MAX_MILLIS.into()).contains(&it.as_millis()))
+            {
+                let problem = format!("{span:?} is out of range: use 1ms to 366d");
+                return Err(ConfigError::new(name, problem));
+            }
         }
         let client = Settings {
             #[cfg(feature = "tls")]

@@ -104,6 +104,36 @@ async fn twemproxy_is_exact_and_the_log_asks_for_a_missing_hash_tag() {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "full"), ignore = "run `scripts/test --full`")]
+async fn a_dead_server_behind_twemproxy_costs_only_its_own_policies() {
+    // In one of the rounds, the dead server has the probe's key.
+    for dead in 0..2 {
+        let mut proxy = Twemproxy::start(true);
+        let old = strict(&proxy.url()).build().unwrap();
+        for org in 0..40 {
+            admitted(&old, &BY_ORG, &member(org, 0), 1).await;
+        }
+        let kept = proxy.shards[1 - dead].keys().len() / 2;
+        assert!((1..40).contains(&kept));
+        proxy.shards[dead].kill();
+
+        let new = strict(&proxy.url()).build().unwrap();
+        for (name, limiter) in [(1, &old), (2, &new), (3, &old), (4, &new)] {
+            let mut served = 0;
+            for org in 0..40 {
+                match limiter.check(&BY_ORG, &member(org, name)).await {
+                    Ok(_) => served += 1,
+                    Err(error) => assert!(error.is_unavailable(), "{error}"),
+                }
+            }
+            assert_eq!(served, kept, "server {dead}, round {name}");
+        }
+        proxy.shards[1 - dead].kill();
+        assert!(!new.health().await.is_healthy());
+    }
+}
+
+#[tokio::test]
 async fn a_plain_server_takes_many_hash_tags_in_one_script_call() {
     let redis = Redis::start();
     let limiter = strict(&redis.url()).build().unwrap();

@@ -11,6 +11,7 @@ mod fixed;
 mod identity;
 mod model;
 mod names;
+mod narrow;
 mod numbers;
 mod settling;
 mod shadow;

@@ -33,7 +33,12 @@ const CONNECTION: [&[&str]; 8] = [
     &["RATE_LIMIT_REDIS_CERT_FILE", "RATE_LIMIT_REDIS_KEY_FILE"],
 ];
 /// The other variables for Redis. It can be tried with the default of one that is wrong.
-const TUNING: [&str; 3] = ["RATE_LIMIT_PREFIX", "RATE_LIMIT_TIMEOUT", "RATE_LIMIT_REDIS_CLOCK"];
+const TUNING: [&str; 4] = [
+    "RATE_LIMIT_PREFIX",
+    "RATE_LIMIT_TIMEOUT",
+    "RATE_LIMIT_POLL_INTERVAL",
+    "RATE_LIMIT_REDIS_CLOCK",
+];
 
 #[derive(Debug, Default)]
 struct Checklist(Vec<(Level, String)>);

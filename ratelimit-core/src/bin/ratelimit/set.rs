@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use clap::Args;
-use ratelimit_core::admin::{Entry, SharedOverride, text};
+use ratelimit_core::admin::{Entry, Fleet, SharedOverride, text};
 use serde_json::json;
 
-use super::catalogue::Catalogue;
+use super::catalogue::{Catalogue, Unknown};
 use super::changes::{self, describe};
 use super::flags::{Author, field};
 use super::output::{Abort, Exit, Output};
@@ -15,6 +15,8 @@ use super::service::{self, overrides_file};
 use crate::time::since_epoch;
 
 const MOST_WARNINGS: usize = 10;
+/// Processes need up to two seconds to publish again in a Redis that has lost its data.
+const SECONDS_TO_PUBLISH: usize = 3;
 
 #[derive(Debug, Args)]
 pub(super) struct Set {
@@ -71,7 +73,7 @@ struct Whom {
 impl Set {
     pub(super) async fn run(self) -> Result<Output, Abort> {
         let shared = self.settings().map_err(Abort::misused)?;
-        let fleet = service::locate().await?.fleet().await?;
+        let fleet = self.read_fleet(&shared).await?;
         let (catalogue, mut errors) = (Catalogue::new(&fleet), Vec::new());
         let mut warnings = self.check_names(&shared, &catalogue)?;
         let inspector = fleet.inspector(overrides_file(&mut errors).unwrap_or_default())?;
@@ -118,6 +120,29 @@ impl Set {
         Ok(output)
     }
 
+    /// Reads the lists, and gives the processes time to publish a name that is like none of theirs.
+    async fn read_fleet(&self, shared: &SharedOverride) -> Result<Fleet, Abort> {
+        let deployment = service::locate().await?;
+        let mut fleet = deployment.fleet().await?;
+        for _ in 0..SECONDS_TO_PUBLISH {
+            if self.force || self.unknown(shared, &Catalogue::new(&fleet)).all(|it| it.is_slip) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            fleet = deployment.fleet().await?;
+        }
+        Ok(fleet)
+    }
+
+    fn unknown(
+        &self,
+        shared: &SharedOverride,
+        catalogue: &Catalogue,
+    ) -> impl Iterator<Item = Unknown> {
+        let ids = shared.numbers.iter().chain(&shared.bursts).map(|(id, _)| Some(&**id));
+        ids.chain([None]).filter_map(|id| catalogue.check(self.named_policy(), id).err())
+    }
+
     /// Returns what the entry is to say, unless the services would skip that.
     fn settings(&self) -> Result<SharedOverride, String> {
         let Whom { user, ip, client_id, project, namespace, fields } = &self.whom;
@@ -157,8 +182,7 @@ impl Set {
         catalogue: &Catalogue,
     ) -> Result<Vec<String>, Abort> {
         let (policy, mut warnings) = (self.named_policy(), Vec::new());
-        let ids = shared.numbers.iter().chain(&shared.bursts).map(|(id, _)| Some(&**id));
-        for unknown in ids.chain([None]).filter_map(|id| catalogue.check(policy, id).err()) {
+        for unknown in self.unknown(shared, catalogue) {
             if !self.force {
                 return Err(Abort::misused(format!(
                     "{} (to set it anyway, add --force)",
@@ -192,7 +216,8 @@ impl Set {
             catalogue.named(policy).find(|policy| policy.option("no_overrides").is_some())
         {
             warnings.push(format!(
-                "a service with policy `{}` ignores it: build that with the `overrides` feature",
+                "a service with policy `{}` ignores it: build that with the `overrides` feature, \
+                 and do not set RATE_LIMIT_POLL_INTERVAL to `off`",
                 deaf.name
             ));
         }

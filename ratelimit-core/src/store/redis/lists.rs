@@ -3,14 +3,17 @@
 //! They are strings that a script edits, so they need no command that the counters do not.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use redis::{FromRedisValue, RedisResult};
 use url::form_urlencoded;
 
-use super::client::Connection;
+use super::client::{Connection, Lua};
 use super::settings::RedisSettings;
 use crate::time::{MILLISECOND, Micros};
+
+const SOURCE: &str = include_str!("lists.lua");
+static SCRIPT: LazyLock<Lua> = LazyLock::new(|| Lua::new(SOURCE.into()));
 
 /// One entry of a list.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,12 +33,17 @@ pub(crate) struct List {
     pub(crate) malformed: usize,
 }
 
-/// What a service learns each time that it asks.
-pub(crate) struct Poll {
+/// What a process learns when it reads the overrides.
+pub(crate) struct Reading {
     pub(crate) now: Micros,
     pub(crate) version: Vec<u8>,
-    /// The overrides, if the version is not the one that it had.
-    pub(crate) overrides: Option<List>,
+    /// Whether Redis has the policies that this process last published.
+    pub(crate) has_own: bool,
+    /// What to give the next reading, so that it brings only the edits since this one.
+    pub(crate) state: String,
+    /// Each has an id to remove and a line to add, of which one is empty.
+    edits: Vec<(String, Vec<u8>)>,
+    whole: Option<Vec<u8>>,
 }
 
 /// All the lists at one moment.
@@ -55,18 +63,54 @@ pub(crate) struct Lists {
 }
 
 impl Lists {
-    /// No stored version is `None`, so that always gives the overrides.
-    pub(crate) async fn poll(&self, version: Option<&[u8]>) -> RedisResult<Poll> {
-        let (now, version, text): (u64, _, Option<Vec<u8>>) =
-            self.run("poll", &[version.unwrap_or(b"\n")]).await?;
-        let now = now * MILLISECOND;
-        Ok(Poll { now, version, overrides: text.map(|text| List::read(&text, now)) })
+    /// Returns the version of the overrides. This is all that an idle process asks.
+    ///
+    /// The key is the first of every script call, so any proxy has it on the same server.
+    pub(crate) async fn version(&self) -> RedisResult<Vec<u8>> {
+        let mut command = redis::cmd("MGET");
+        command.arg(self.settings.keys.lists().key("version"));
+        let (version,): (Option<Vec<u8>>,) =
+            command.query_async(&mut self.connection.redis.clone()).await?;
+        Ok(version.unwrap_or_default())
     }
 
-    /// Adds these lines to the catalogue, in place of any with their ids.
-    pub(crate) async fn publish(&self, lines: &[Line]) -> RedisResult<()> {
+    /// Reads what has changed since `state`, or else all the overrides if they fit in `most` bytes.
+    pub(crate) async fn overrides(
+        &self,
+        process: u64,
+        state: &str,
+        most: Option<usize>,
+    ) -> RedisResult<Reading> {
+        let most = most.map(|most| most.to_string()).unwrap_or_default();
+        let (now, version, has_own, state, edits, whole): (u64, _, _, _, _, _) =
+            self.run("overrides", process, &[state.as_bytes(), most.as_bytes()]).await?;
+        Ok(Reading { now: now * MILLISECOND, version, has_own, state, edits, whole })
+    }
+
+    /// Adds lines to the catalogue in place of any with their ids, and returns the overrides' version.
+    ///
+    /// Their ends count from now.
+    pub(crate) async fn publish(&self, process: u64, lines: &[Line]) -> RedisResult<Vec<u8>> {
         let text = lines.iter().map(Line::to_string).collect::<Vec<_>>().join("\n");
-        self.run::<(u64,)>("publish", &[text.as_bytes()]).await.map(drop)
+        let (_, version): (u64, _) = self.run("publish", process, &[text.as_bytes()]).await?;
+        Ok(version)
+    }
+
+    /// Publishes the process's last lines again without sending them, unless Redis no longer has them.
+    pub(crate) async fn renew(&self, process: u64) -> RedisResult<Option<Vec<u8>>> {
+        let keys = self.keys(process);
+        let keys: Vec<_> = keys[..3].iter().map(|key| &**key).collect();
+        let arguments = [b"publish".into(), self.now().into()];
+        let (_, version): (u64, _) =
+            self.connection.commands(false).eval(&SCRIPT, &keys, &arguments).await?;
+        Ok(version)
+    }
+
+    /// Opens a connection of its own to the same server, on which a long reply holds up no call.
+    pub(crate) async fn apart(&self) -> RedisResult<Self> {
+        let (address, client) = (&self.connection.address, &self.settings.client);
+        let connection = Connection::open(address, &client.servers.login, client).await?;
+        Ok(Self { connection: Arc::new(connection), settings: Arc::clone(&self.settings) })
     }
 
     /// Returns whether both are on one connection. A new one may lead to a Redis that lost its data.
@@ -77,7 +121,7 @@ impl Lists {
     #[cfg(feature = "overrides")]
     pub(crate) async fn read(&self) -> RedisResult<Snapshot> {
         let (now, overrides, changes, policies): (u64, Vec<u8>, Vec<u8>, Vec<u8>) =
-            self.run("read", &[]).await?;
+            self.run("read", 0, &[]).await?;
         let now = now * MILLISECOND;
         let [overrides, changes, policies] =
             [overrides, changes, policies].map(|text| List::read(&text, now));
@@ -94,19 +138,55 @@ impl Lists {
     ) -> RedisResult<bool> {
         let (added, noted) = (added.map(Line::to_string).unwrap_or_default(), change.to_string());
         let arguments = [removed, &added, &noted, &change.id].map(str::as_bytes);
-        self.run("change", &arguments).await.map(|(_, is_made): (u64, bool)| is_made)
+        self.run("change", 0, &arguments).await.map(|(_, is_made): (u64, bool)| is_made)
+    }
+
+    async fn run<T: FromRedisValue>(
+        &self,
+        operation: &str,
+        process: u64,
+        arguments: &[&[u8]],
+    ) -> RedisResult<T> {
+        let (mut command, keys) = (redis::cmd("EVAL"), self.keys(process));
+        command.arg(SOURCE).arg(keys.len()).arg(&keys);
+        command.arg(operation).arg(self.now()).arg(arguments);
+        command.query_async(&mut self.connection.redis.clone()).await
     }
 
     /// Every call has the same first key, so a proxy sends them all to one server.
-    async fn run<T: FromRedisValue>(&self, operation: &str, arguments: &[&[u8]]) -> RedisResult<T> {
-        let RedisSettings { keys, clock, client_time, .. } = &*self.settings;
-        let tag = keys.lists();
-        let keys = ["version", "overrides", "changes", "policies"].map(|list| tag.key(list));
-        let now = client_time.then(|| (clock.wall() / MILLISECOND).to_string());
-        let mut command = redis::cmd("EVAL");
-        command.arg(include_str!("lists.lua")).arg(keys.len()).arg(&keys);
-        command.arg(operation).arg(now.unwrap_or_default()).arg(arguments);
-        command.query_async(&mut self.connection.redis.clone()).await
+    fn keys(&self, process: u64) -> [String; 6] {
+        let (tag, own) = (self.settings.keys.lists(), format!("by-{:012x}", process >> 16));
+        ["version", "policies", &own, "overrides", "changes", "edits"].map(|list| tag.key(list))
+    }
+
+    fn now(&self) -> String {
+        let RedisSettings { clock, client_time, .. } = &*self.settings;
+        client_time.then(|| (clock.wall() / MILLISECOND).to_string()).unwrap_or_default()
+    }
+}
+
+impl Reading {
+    /// Returns whether the overrides were left out for their length.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        self.edits.is_empty() && self.whole.is_none()
+    }
+
+    /// Returns how many bytes of the whole list it has.
+    pub(crate) fn size(&self) -> usize {
+        self.whole.as_ref().map_or(0, Vec::len)
+    }
+
+    /// Brings the list from the last reading up to date.
+    pub(crate) fn update(self, list: &mut List) {
+        if let Some(text) = self.whole {
+            *list = List::read(&text, self.now);
+        }
+        for (removed, added) in self.edits {
+            list.lines.retain(|line| line.id != removed && line.ends_at > self.now);
+            list.lines.extend(List::read(&added, self.now).lines);
+            // An edit also drops the lines that cannot be read.
+            list.malformed = 0;
+        }
     }
 }
 

@@ -64,11 +64,6 @@ impl RedisStore {
         Self { settings: Arc::new(settings), report, session: Arc::default() }
     }
 
-    #[cfg(feature = "overrides")]
-    pub(crate) fn clock(&self) -> &crate::clock::Clock {
-        &self.settings.clock
-    }
-
     /// Returns the way to the fleet's lists, unless their node is failing.
     pub(crate) async fn lists(&self) -> Option<Lists> {
         let hash_slot = self.settings.keys.lists().hash_slot;

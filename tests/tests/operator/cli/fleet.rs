@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use ratelimit_core::admin::{Deployment, Entry};
 use ratelimit_core::{Limit, Limiter, ManualClock, Policy, RateContext, policy};
-use ratelimit_tests::{Logs, Redis, Twemproxy, eventually};
+use ratelimit_tests::{Logs, Proxy, Redis, Twemproxy, eventually};
 use serde_json::json;
 
 use super::{Tool, charge};
@@ -165,9 +166,14 @@ async fn a_redis_that_lost_its_data_is_told_the_policies_again() {
     tool.set("--policy export --limit project:sliding:5m=99 --for 2h");
     until_number_is(&service, 99).await;
     redis.query::<()>(&["FLUSHALL"]);
-    redis.query::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
-    tool.published("export").await;
     until_number_is(&service, 10).await;
+    // The connection stays open, and there is no override whose loss the process could notice.
+    for _ in 0..2 {
+        tool.published("export").await;
+        redis.query::<()>(&["FLUSHALL"]);
+    }
+    tool.run("set --policy export --limit project:sliding:5m=7 --for 2h").assert(0, &["Set "]);
+    until_number_is(&service, 7).await;
 }
 
 #[tokio::test]
@@ -282,13 +288,30 @@ async fn ten_thousand_entries_are_read_once_and_twenty_thousand_are_the_most() {
     tool.set("--policy export --project site --limit project:sliding:5m=5 --for 1h");
     until_number_is(&service, 5).await;
 
-    let statistic = |field| {
-        redis.info(field).split(['=', ',']).find_map(|part| part.parse::<u64>().ok()).unwrap()
-    };
-    let (polls, reads) = (statistic("cmdstat_eval"), statistic("cmdstat_mget"));
-    eventually("it has asked again", async || statistic("cmdstat_eval") >= polls + 3).await;
-    // Each time it reads the version and nothing else. One may have fallen between two counts.
-    assert!(statistic("cmdstat_mget") - reads <= statistic("cmdstat_eval") - polls + 1);
+    let seeded = service.peek(&EXPORT, &acme().project("p9999")).await.unwrap();
+    assert_eq!(seeded.limits()[0].number(), 1);
+
+    // From now on the process is sent only the edits. The list has 800 kB.
+    let fleet = Deployment::locate(tool.builder()).await.unwrap().fleet().await.unwrap();
+    let sent = || redis.info("total_net_output_bytes").parse::<u64>().unwrap();
+    let (before, five) = (sent(), fleet.overrides().last().unwrap());
+    let mut settings = five.settings().unwrap();
+    settings.numbers[0].1 = "6".into();
+    let six = Entry::new(&settings, five.until(), &[]).unwrap();
+    fleet.add(&six, &[]).await.unwrap();
+    until_number_is(&service, 6).await;
+    for entry in [six, five] {
+        assert!(fleet.remove(&entry, &[]).await.unwrap());
+    }
+    until_number_is(&service, 10).await;
+    assert!(sent() - before < 100_000, "{}", sent() - before);
+
+    // A new process reads the whole list, on a connection that its calls do not use.
+    tool.set("--policy export --project site --limit project:sliding:5m=4 --for 1h");
+    let relay = Proxy::to(&redis).await;
+    relay.record();
+    until_number_is(&Tool::on(&relay.url()).service(), 4).await;
+    assert!(relay.traffic().connections.len() >= 2);
 
     redis.query::<()>(&["SET", OVERRIDES, &entries(20_000)]);
     tool.run("set --user ada --mode off --for 1h").assert(2, &["20,000 shared overrides already"]);

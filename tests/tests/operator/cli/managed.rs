@@ -1,8 +1,9 @@
 //! `check` on what managed services and proxies do differently.
 
-use ratelimit_tests::{Cluster, Redis, Twemproxy, one_shard_cluster};
+use ratelimit_core::{RateContext, policy};
+use ratelimit_tests::{Cluster, EnvoyProxy, Logs, Redis, Tap, Twemproxy, one_shard_cluster};
 
-use super::Tool;
+use super::{Tool, charge};
 
 #[test]
 #[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
@@ -63,4 +64,68 @@ fn a_server_that_hangs_up_on_everything_is_not_taken_for_a_proxy() {
     std::thread::spawn(move || listener.incoming().for_each(drop));
     tool.run("check").assert(1, &["start the URL with `rediss://`"]);
     tool.run("top").assert(3, &["start the URL with `rediss://`"]);
+}
+
+#[tokio::test]
+#[cfg_attr(not(feature = "full"), ignore = "run `scripts/test --full`")]
+async fn envoy_gives_right_answers_or_a_refusal_with_its_cause() {
+    let (policy, ada) =
+        (policy!(name = "p", window = "1h", per_user = 2), RateContext::new().user("ada"));
+    let servers = [Redis::start(), Redis::start_with("maxmemory-policy allkeys-lru")];
+
+    let one = EnvoyProxy::start(&servers[1..]);
+    let tool = Tool::on(&one.url());
+    charge(&tool.service(), &policy, &ada, 2).await;
+    tool.run("top").assert(0, &["1 counter in use, 1 used up"]);
+    tool.run("status --user ada").assert(1, &["2/2"]);
+    tool.run("reset --user ada").assert(0, &["Cleared 1 counter"]);
+    tool.run("check").assert(0, &["its eviction policy is `allkeys-lru`"]);
+
+    let two = EnvoyProxy::start(&servers);
+    let tool = Tool::on(&two.url());
+    charge(&tool.service(), &policy, &ada, 2).await;
+    for command in ["top", "status --user ada", "reset --user ada"] {
+        tool.run(command).assert(3, &["merges the replies", "each server behind it in turn"]);
+    }
+    assert!(tool.service().check(&policy, &ada).await.unwrap_err().is_limited());
+    let answer = tool.run("check");
+    answer.assert(0, &["it hides the settings of its servers"]);
+    assert!(!answer.stdout.contains("noeviction"), "{answer:?}");
+    tool.published("p").await;
+}
+
+#[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
+async fn a_server_with_wrong_arithmetic_is_refused_loudly() {
+    const CAUSE: &str = "its Lua does not keep whole numbers of 53 bits";
+    let (redis, logs) = (Redis::start(), Logs::capture());
+    let tap = Tap::with_wrong_arithmetic(&redis);
+    let tool = Tool::on(&tap.url());
+    tool.run("check").assert(1, &[CAUSE]);
+
+    let (service, policy) = (tool.service(), policy!(name = "p", window = "1h", global = 2));
+    let error = service.check(&policy, &RateContext::new()).await.unwrap_err();
+    assert!(error.is_unavailable(), "{error}");
+    assert!(service.health().await.problems().concat().contains(CAUSE));
+    assert!(logs.with(tap.url().trim_start_matches("redis://")).concat().contains(CAUSE));
+    assert_eq!(redis.keys(), [""; 0]);
+}
+
+#[tokio::test]
+#[cfg_attr(not(feature = "full"), ignore = "run `scripts/test --full`")]
+async fn a_32_bit_server_passes_and_keeps_the_fleets_lists() {
+    let redis = Redis::start_32_bit();
+    let (tool, ada) = (Tool::on(&redis.url()), RateContext::new().user("ada"));
+    let (service, policy) = (tool.service(), policy!(name = "p", window = "1h", per_user = 2));
+    tool.run("check").assert(0, &["it ran the service's script"]);
+    charge(&service, &policy, &ada, 2).await;
+    tool.published("p").await;
+    tool.run("status --user ada").assert(1, &["2/2"]);
+
+    let is_blocked = async || service.peek(&policy, &ada).await.unwrap().is_blocked();
+    let id = tool.set("--user ada --mode block --for 366d");
+    ratelimit_tests::eventually("the block arrives", is_blocked).await;
+    assert!(redis.query::<i64>(&["TTL", "rl:1:{@fleet}:overrides"]) > 365 * 86_400);
+    tool.run(&format!("unset {id}")).assert(0, &[]);
+    ratelimit_tests::eventually("the block ends", async || !is_blocked().await).await;
 }

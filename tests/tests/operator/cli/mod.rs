@@ -3,6 +3,7 @@
 mod check;
 mod counters;
 mod fleet;
+mod idle;
 mod managed;
 mod quotas;
 mod status;

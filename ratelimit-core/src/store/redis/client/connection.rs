@@ -4,8 +4,10 @@
 //! drives it. Its end tells of a closed connection at once, before a call is lost to finding out.
 
 use std::net::SocketAddr;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, FutureExt};
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, ConnectionAddr, RedisConnectionInfo, RedisError, RedisResult, Value,
@@ -28,6 +30,9 @@ type Opened = (MultiplexedConnection, BoxFuture<'static, ()>);
 
 pub(crate) struct Connection {
     pub(crate) redis: MultiplexedConnection,
+    pub(crate) address: ConnectionAddr,
+    /// When it last served a command that is no call, unless one has failed since.
+    served_at: Mutex<Option<Instant>>,
     task: AbortHandle,
     /// The task holds the one receiver.
     is_running: watch::Sender<()>,
@@ -54,7 +59,7 @@ impl Connection {
                 let try_login = move |login| try_login(address.clone(), login, settings.clone());
                 renewal.run(opened.0.clone(), node, try_login).boxed()
             });
-            Ok(Self::run(opened, renewing))
+            Ok(Self::run(address.clone(), opened, renewing))
         };
         login.attempt(settings.connect_timeout(), open).await
     }
@@ -64,12 +69,25 @@ impl Connection {
         Commands { connection: self.redis.clone(), is_asking }
     }
 
+    /// Notes how a command went that bypassed the driver. One that was served stands in for a heartbeat.
+    pub(crate) fn note_exchange(&self, was_served: bool) {
+        *self.served_at.lock() = was_served.then(Instant::now);
+    }
+
+    pub(super) fn has_served_within(&self, span: Duration) -> bool {
+        self.served_at.lock().is_some_and(|at| at.elapsed() < span)
+    }
+
     /// Ends when the connection does.
     pub(super) async fn closed(&self) {
         self.is_running.closed().await;
     }
 
-    fn run((redis, driver): Opened, renewing: Option<BoxFuture<'static, ()>>) -> Self {
+    fn run(
+        address: ConnectionAddr,
+        (redis, driver): Opened,
+        renewing: Option<BoxFuture<'static, ()>>,
+    ) -> Self {
         let (is_running, receiver) = watch::channel(());
         let task = tokio::spawn(async move {
             match renewing {
@@ -78,7 +96,7 @@ impl Connection {
             }
             drop(receiver);
         });
-        Self { redis, task: task.abort_handle(), is_running }
+        Self { redis, address, served_at: Mutex::default(), task: task.abort_handle(), is_running }
     }
 }
 

@@ -13,7 +13,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::batch::{self, Results};
 use super::connection::Connection;
-use super::node::{Job, NodeError, NodeState, Route};
+use super::node::{Job, NodeError, NodeState};
+use super::probe::probe;
 use super::protocol::Protocol;
 use super::remedy::after_hang_up;
 use super::running_clock::RunningClock;
@@ -80,7 +81,7 @@ pub(super) async fn run<P: Protocol>(
                 is_open = count > 0;
                 driver.enqueue(jobs.drain(..));
             }
-            () = &mut timer => if is_long_wait && idle_since.elapsed() >= HEARTBEAT / 2 { driver.probe() },
+            () = &mut timer => if is_long_wait && idle_since.elapsed() >= HEARTBEAT / 2 { driver.heartbeat() },
         }
     }
 }
@@ -232,6 +233,12 @@ impl<P: Protocol> Driver<P> {
         }
     }
 
+    fn heartbeat(&mut self) {
+        if self.connection.as_ref().is_some_and(|it| !it.has_served_within(HEARTBEAT)) {
+            self.probe();
+        }
+    }
+
     fn probe(&mut self) {
         if let (Some(connection), None) = (&self.connection, &self.probing) {
             let probing = probe(&self.node, connection);
@@ -274,18 +281,6 @@ impl<P: Protocol> Driver<P> {
     fn now(&mut self) -> Micros {
         self.clock.read(Instant::now())
     }
-}
-
-/// Tries whether the server can serve any request. A redirection shows that it can.
-fn probe<P: Protocol>(
-    node: &Arc<NodeState<P>>,
-    connection: &Arc<Connection>,
-) -> impl Future<Output = Result<(), StoreError>> + use<P> {
-    let (job, _) = Job::new(Arc::clone(&node.probe.lock()), Route::Alone);
-    batch::run(node, connection, [job].iter()).map(|mut results| match results.pop() {
-        Some(Err(NodeError::Failed(error))) => Err(error),
-        _ => Ok(()),
-    })
 }
 
 /// Ends with the attempt, and clears it. Without one it never ends.

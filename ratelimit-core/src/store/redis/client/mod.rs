@@ -17,6 +17,7 @@ mod login;
 mod migration;
 mod node;
 pub(crate) mod placement;
+mod probe;
 mod protocol;
 mod race;
 pub(crate) mod remedy;

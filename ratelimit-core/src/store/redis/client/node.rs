@@ -58,6 +58,8 @@ pub(super) struct NodeState<P: Protocol> {
     pub(super) breaker: Breaker,
     /// A probe in a hash slot that this node serves.
     pub(super) probe: Mutex<Arc<P::Request>>,
+    /// A probe that a proxy has served when it refused another.
+    pub(super) spare_probe: Mutex<Option<Arc<P::Request>>>,
     pub(super) placement: Mutex<Placement>,
     /// The driver's connection, for commands that are no part of any call.
     pub(super) connection: Mutex<Weak<Connection>>,
@@ -95,6 +97,7 @@ impl<P: Protocol> Node<P> {
         let state = NodeState {
             breaker: Breaker::new(address.to_string(), Arc::clone(&common.report)),
             probe: common.protocol.probe(&ALL_HASH_SLOTS).into(),
+            spare_probe: Mutex::default(),
             placement: placement.into(),
             connection: Mutex::default(),
             surveyed_at: Instant::now().into(),

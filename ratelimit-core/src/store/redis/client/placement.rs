@@ -43,7 +43,23 @@ impl Placement {
         protocol: &impl Protocol,
         connection: &Connection,
     ) -> RedisResult<Self> {
-        match are_together(connection, &scattered_keys(protocol)).await {
+        Self::try_keys(protocol, connection, 1).await
+    }
+
+    /// The same in three commands, for an address that was one server when it was last tried.
+    pub(super) async fn confirm(
+        protocol: &impl Protocol,
+        connection: &Connection,
+    ) -> RedisResult<Self> {
+        Self::try_keys(protocol, connection, TRIAL_KEYS).await
+    }
+
+    async fn try_keys(
+        protocol: &impl Protocol,
+        connection: &Connection,
+        keys_per_read: usize,
+    ) -> RedisResult<Self> {
+        match are_together(connection, &scattered_keys(protocol), keys_per_read).await {
             Ok(true) => Ok(Self::Together),
             Ok(false) => Ok(Self::ByFirstKey),
             Err(error) if is_cross_slot(&error) => Ok(Self::ByHashSlot),
@@ -56,7 +72,7 @@ impl Placement {
 pub(crate) async fn ignores_tags(protocol: &impl Protocol, connection: &Connection) -> bool {
     let tag = random();
     let keys: Vec<_> = (0..TRIAL_KEYS).map(|_| protocol.trial_key(tag, random())).collect();
-    matches!(are_together(connection, &keys).await, Ok(false))
+    matches!(are_together(connection, &keys, 1).await, Ok(false))
 }
 
 /// Returns whether the server is a node of a cluster in which other nodes have hash slots.
@@ -80,14 +96,23 @@ fn scattered_keys(protocol: &impl Protocol) -> Vec<String> {
     (0..TRIAL_KEYS).map(|_| protocol.trial_key(random(), 0)).collect()
 }
 
-async fn are_together(connection: &Connection, keys: &[String]) -> RedisResult<bool> {
+/// twemproxy hangs up after a read of several keys if one of them is on a dead server.
+async fn are_together(
+    connection: &Connection,
+    keys: &[String],
+    keys_per_read: usize,
+) -> RedisResult<bool> {
     let mut pipeline = redis::pipe();
     pipeline.cmd("EVAL").arg(WRITE).arg(keys.len()).arg(keys);
-    pipeline.cmd("MGET").arg(keys);
+    for keys in keys.chunks(keys_per_read) {
+        pipeline.cmd("MGET").arg(keys);
+    }
     pipeline.cmd("EVAL").arg(DELETE).arg(keys.len()).arg(keys);
     let replies =
         send_all(connection, &pipeline).await?.into_iter().collect::<RedisResult<Vec<_>>>()?;
-    Ok(matches!(&replies[..], [_, Value::Array(found), _] if !found.contains(&Value::Nil)))
+    let has_all =
+        |read: &Value| matches!(read, Value::Array(found) if !found.contains(&Value::Nil));
+    Ok(matches!(&replies[..], [_, reads @ .., _] if reads.iter().all(has_all)))
 }
 
 /// Returns the reply or the refusal of each command. The outer error is the connection's.

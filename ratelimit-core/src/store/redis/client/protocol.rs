@@ -41,6 +41,9 @@ pub(crate) trait Protocol: Send + Sync + 'static {
     /// Returns a request in one of these hash slots that fails unless the server can serve any other.
     fn probe(&self, hash_slots: &RangeInclusive<u16>) -> Arc<Self::Request>;
 
+    /// Returns a probe with a random hash tag, which a proxy may send to any of its servers.
+    fn random_probe(&self) -> Arc<Self::Request>;
+
     /// Runs requests as one command, and leaves each one's reply in it, even if its caller has gone.
     ///
     /// A `routing_key` must be the command's first key, and is otherwise not used.

@@ -47,7 +47,13 @@ fn start<P: Protocol>(node: &Arc<NodeState<P>>, connection: &Arc<Connection>) {
 
 async fn run<P: Protocol>(node: Arc<NodeState<P>>, connection: Arc<Connection>) {
     let protocol = &node.common.protocol;
-    let Ok(placement) = Placement::find(protocol, &connection).await else { return };
+    let was_together = *node.placement.lock() == Placement::Together;
+    let found = if was_together {
+        Placement::confirm(protocol, &connection).await
+    } else {
+        Placement::find(protocol, &connection).await
+    };
+    let Ok(placement) = found else { return };
     *node.placement.lock() = placement;
     if placement == Placement::ByFirstKey
         && !node.has_warned.load(Relaxed)

@@ -142,7 +142,7 @@ impl KeyFormat {
         self.plain_tag("@fleet")
     }
 
-    fn plain_tag(&self, tag: &str) -> Tag {
+    pub(crate) fn plain_tag(&self, tag: &str) -> Tag {
         Tag { text: format!("{}{tag}}}", self.start).into(), hash_slot: self.hash_slot(tag) }
     }
 

@@ -141,6 +141,11 @@ impl Protocol for Script {
         Operation::tagged(Body::Probe(tag.key("probe")), &tag)
     }
 
+    fn random_probe(&self) -> Arc<Operation> {
+        let tag = self.settings.keys.plain_tag(&format!("{:x}", crate::random::random()));
+        Operation::tagged(Body::Probe(tag.key("probe")), &tag)
+    }
+
     async fn run(
         &self,
         operations: &[Arc<Operation>],

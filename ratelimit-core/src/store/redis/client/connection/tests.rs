@@ -46,7 +46,8 @@ async fn silent_addresses_are_passed_over_with_or_without_a_password() {
     let anonymous = RedisConnectionInfo::default();
     for login in [anonymous.clone(), anonymous.set_password("secret")] {
         let opened = open(&[first, second, answering("+OK\r\n")], &login).await.unwrap();
-        let mut connection = Connection::run(opened, None);
+        let mut connection =
+            Connection::run(ConnectionAddr::Tcp(first.ip().to_string(), 0), opened, None);
         let reply: String = redis::cmd("PING").query_async(&mut connection.redis).await.unwrap();
         assert_eq!(reply, "OK");
     }
