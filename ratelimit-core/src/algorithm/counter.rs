@@ -192,11 +192,12 @@ impl Counter {
 
     /// Adds the charge's cost, which is not 0, whether or not it fits.
     ///
-    /// An empty counter takes on `generation`, which must differ from those that it had before.
+    /// An empty counter takes the next of `generations`, which must differ from those that it had before.
     #[inline(always)]
-    pub(crate) fn charge(&mut self, charge: &Charge, now: Micros, generation: u32) {
+    pub(crate) fn charge(&mut self, charge: &Charge, now: Micros, generations: &mut u32) {
         if self.is_empty() {
-            self.header.generation = generation;
+            *generations = generations.wrapping_add(1);
+            self.header.generation = *generations;
         }
         with_algorithm!(&mut self.state, algorithm => algorithm.charge(&mut self.header, charge, now));
     }

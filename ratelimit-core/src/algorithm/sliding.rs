@@ -34,7 +34,7 @@ impl Algorithm for Sliding {
     #[cfg(feature = "redis")]
     const RECORD: &[Column] = &[Column::Time, Column::Amount];
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, header: &mut Header, now: Micros) {
         if self.newest.at > now {
             self.move_back(self.newest.at - now);

@@ -28,7 +28,7 @@ struct Entered<'a> {
 }
 
 impl Drop for Entered<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         STACK.with_borrow_mut(|stack| {
             *self.owner = stack.contexts.pop().unwrap_or_default();
@@ -100,7 +100,7 @@ impl RateContext {
         work()
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, is_alone: bool) -> Entered<'_> {
         let outer_base = STACK.with_borrow_mut(|stack| {
             let base = if is_alone { stack.contexts.len() } else { stack.base };

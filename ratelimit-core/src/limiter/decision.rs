@@ -15,8 +15,8 @@ use crate::permit::{Authority, Claim, GivenAmounts, OpenCall, Permit};
 use crate::policy::{Call, CallOptions, Definition};
 use crate::status::LimitStatus;
 use crate::store::{
-    Action, Answer, BoxFuture, Confirmation, Decision, Effect, Item, Outcome, Request, Settlement,
-    Wants,
+    Action, Answer, BoxFuture, Confirmation, Decision, Effect, Item, LaterOutcome, Outcome,
+    Request, Settlement, Wants,
 };
 use crate::time::Micros;
 use crate::{background, telemetry};
@@ -72,30 +72,43 @@ impl Engine {
     ) -> PendingDecision {
         let refusal = plan.refusal(call.definition);
         let request = &self.request(call, context, plan, Action::Check(plan.check(call)));
-        let verdict = match refusal {
-            Some(error) => Err(error),
-            None if plan.items.is_empty() => Ok(Decision::admitted(0)),
-            None => match self.store.decide(request) {
-                Answer::Now(outcome) => self.verdict(request, outcome),
-                Answer::Later(answer) => {
-                    let (engine, options) = (Arc::clone(self), plan.options);
-                    let mut claim = claim();
-                    let ahead = claim.as_mut().filter(|_| options.shadow).map(Claim::go_ahead);
-                    let decision = async move {
-                        let (request, outcome) = answer.await;
-                        let request = &request.borrow();
-                        report(request, &options, engine.verdict(request, outcome), || claim)
-                    };
-                    if options.shadow {
-                        return PendingDecision::later(
-                            Arc::clone(self).in_shadow(Box::pin(decision), ahead),
-                        );
-                    }
-                    return PendingDecision::later(decision);
-                }
-            },
+        if let Some(error) = refusal {
+            return PendingDecision::ready(report(request, &plan.options, Err(error), claim));
+        }
+        let answer = if plan.items.is_empty() {
+            Answer::Now(Ok(Decision::admitted(0)))
+        } else {
+            self.store.decide(request)
         };
-        PendingDecision::ready(report(request, &plan.options, verdict, claim))
+        match answer {
+            Answer::Now(ref outcome) => PendingDecision::ready(report(
+                request,
+                &plan.options,
+                self.verdict(request, outcome),
+                claim,
+            )),
+            Answer::Later(answer) => self.await_store(answer, plan.options, claim()),
+        }
+    }
+
+    #[inline(never)]
+    fn await_store(
+        self: &Arc<Self>,
+        answer: LaterOutcome,
+        options: CallOptions,
+        mut claim: Option<Claim>,
+    ) -> PendingDecision {
+        let (engine, ahead) =
+            (Arc::clone(self), claim.as_mut().filter(|_| options.shadow).map(Claim::go_ahead));
+        let decision = async move {
+            let (request, outcome) = answer.await;
+            let request = &request.borrow();
+            report(request, &options, engine.verdict(request, &outcome), || claim)
+        };
+        if options.shadow {
+            return PendingDecision::later(Arc::clone(self).in_shadow(Box::pin(decision), ahead));
+        }
+        PendingDecision::later(decision)
     }
 
     /// Awaits a shadow call's decision for a moment, and then leaves it to the background.
@@ -123,9 +136,9 @@ impl Engine {
         let request = &self.request(call, context, plan, plan.try_in_turn(call));
         let first = match (!self.waiters.any_on(request.items)).then(|| self.store.decide(request))
         {
-            Some(Answer::Now(Ok(decision))) if decision.is_admitted => {
+            Some(Answer::Now(ref outcome @ Ok(Decision { is_admitted: true, .. }))) => {
                 let (verdict, claim) =
-                    (self.verdict(request, Ok(decision)), || call.needs_permit().then(claim));
+                    (self.verdict(request, outcome), || call.needs_permit().then(claim));
                 return PendingDecision::ready(report(request, &plan.options, verdict, claim));
             }
             Some(answer) => FirstTry::Made(replace(plan, Plan::new(call.options)), answer),
@@ -175,7 +188,7 @@ impl Engine {
                     }
                 }
             }
-            return report(request, &plan.options, self.verdict(request, outcome), || Some(claim));
+            return report(request, &plan.options, self.verdict(request, &outcome), || Some(claim));
         }
     }
 
@@ -205,27 +218,38 @@ impl Engine {
 
     /// Returns the store's decision if it admits the call, and otherwise the error for its caller.
     #[inline(always)]
-    fn verdict(&self, request: &Request<'_>, outcome: Outcome) -> Result<Decision, Error> {
+    fn verdict<'a>(
+        &self,
+        request: &Request<'_>,
+        outcome: &'a Outcome,
+    ) -> Result<&'a Decision, Error> {
         match outcome {
             Ok(decision) if decision.is_admitted && decision.degraded.is_none() => Ok(decision),
-            outcome => self.troubled_verdict(request, outcome),
+            _ => self.troubled_verdict(request, outcome),
         }
     }
 
     #[inline(never)]
-    fn troubled_verdict(&self, request: &Request<'_>, outcome: Outcome) -> Result<Decision, Error> {
+    fn troubled_verdict<'a>(
+        &self,
+        request: &Request<'_>,
+        outcome: &'a Outcome,
+    ) -> Result<&'a Decision, Error> {
         let trouble =
             outcome.as_ref().map_or_else(|failure| Some(&failure.error), |it| it.degraded.as_ref());
         trouble.inspect(|error| self.monitor.degraded(&request.policy.name, error));
         let reason = match outcome {
             Ok(decision) if decision.is_admitted => return Ok(decision),
             Ok(Decision { balances, degraded, .. }) => {
-                let exceeded =
-                    request.items.iter().zip(&balances).filter(|(_, balance)| !balance.fits());
-                let limits = LimitStatus::shown(request.policy, exceeded).collect();
+                let mut limits = Vec::with_capacity(balances.len());
+                for (item, balance) in
+                    request.items.iter().zip(balances).filter(|(_, balance)| !balance.fits())
+                {
+                    limits.push(LimitStatus::new(request.policy, item, balance));
+                }
                 Reason::Limited { limits, is_degraded: degraded.is_some() }
             }
-            Err(failure) => Reason::Unavailable(failure.error),
+            Err(failure) => Reason::Unavailable(failure.error.clone()),
         };
         Err(Error::new(request.policy, reason))
     }
@@ -236,7 +260,7 @@ impl Engine {
 fn report(
     request: &Request<'_>,
     options: &CallOptions,
-    verdict: Result<Decision, Error>,
+    verdict: Result<&Decision, Error>,
     claim: impl FnOnce() -> Option<Claim>,
 ) -> Result<Permit, Error> {
     let decision = match verdict {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
-use smallvec::SmallVec;
+use arrayvec::ArrayVec;
 
 use super::engine::Engine;
 use crate::algorithm::{Balance, Charge, Detail, Member};
@@ -11,7 +11,7 @@ use crate::calendar::{Calendar, Zone};
 use crate::context::{Field, Layers, PackedValue};
 use crate::decision_log::DecisionLog;
 use crate::error::{Error, Reason};
-use crate::grammar::MAX_NUMBER;
+use crate::grammar::{MAX_LIMITS, MAX_NUMBER};
 use crate::permit::{Amounts, Claim};
 use crate::policy::{Call, CallOptions, Definition, LimitDefinition, Number, Numbers};
 use crate::status::LimitStatus;
@@ -33,7 +33,7 @@ pub(super) enum Purpose<'a> {
 pub(super) struct Plan {
     pub(super) options: CallOptions,
     /// There is one for each limit that applies and allows anything, in the policy's order.
-    pub(super) items: SmallVec<[Item; 4]>,
+    pub(super) items: ArrayVec<Item, MAX_LIMITS>,
     /// The items that can never fit, because their limit is 0 or below their cost.
     impossible: Vec<Item>,
     /// Why the call cannot be decided, or that its caller is blocked.
@@ -47,7 +47,7 @@ impl Plan {
     pub(super) fn new(options: CallOptions) -> Self {
         Self {
             options,
-            items: SmallVec::new(),
+            items: ArrayVec::new(),
             impossible: Vec::new(),
             error: None,
             is_extension: false,
@@ -123,18 +123,14 @@ impl Plan {
         limits
     }
 
-    /// Adds an item, to both lists if it can never fit, since a peek still reads how much is used.
-    #[inline(always)]
-    fn add(&mut self, mut item: Item) {
-        let Charge { cost, capacity, .. } = item.charge;
-        if cost > capacity || capacity == 0 {
-            self.impossible.push(item);
-            if capacity == 0 {
-                return;
-            }
-            item.charge.cost = capacity;
+    /// Notes that the last item can never fit. It stays among the items if a peek can read how much is used.
+    #[cold]
+    fn set_aside(&mut self) {
+        let Some(item) = self.items.pop() else { return };
+        self.impossible.push(item);
+        if item.charge.capacity > 0 {
+            self.items.push(item.costing(item.charge.capacity));
         }
-        self.items.push(item);
     }
 }
 
@@ -213,12 +209,10 @@ impl Engine {
             }
         };
         context.check_size().map_err(Reason::Invalid)?;
-        let missing = |field: &Field| Reason::MissingField(field.clone());
-        let mut call_id = None;
         for (index, (limit, numbers)) in call.definition.limits.iter().zip(call.numbers).enumerate()
         {
             let (numbers, cost) = match purpose {
-                Purpose::Check | Purpose::Peek => (numbers, call.cost(index)),
+                Purpose::Check | Purpose::Peek => (numbers, limit.cost(numbers, &call.options)),
                 Purpose::Extend(_) if limit.kind.has_members() => continue,
                 Purpose::Extend(amounts) => {
                     (numbers, Number::new(amounts.get(index).unwrap_or(0).into()))
@@ -232,51 +226,72 @@ impl Engine {
                 numbers.burst.up_to(MAX_NUMBER),
                 cost.up_to(MAX_NUMBER),
             );
-            let (Some(number), Some(burst), Some(mut cost)) = checked else {
+            let (Some(number), Some(burst), Some(cost)) = checked else {
                 unlimited(limit, numbers, cost)?;
                 continue;
             };
-            let Some(values) = self.values(&limit.fields, context).map_err(missing)? else {
-                continue;
-            };
-            let mut detail = Detail::None;
-            if !limit.kind.has_cost() {
-                cost = limit.kind.weigh(cost);
-                if limit.kind.has_slots() {
-                    detail = Detail::Member(*call_id.get_or_insert_with(new_call_id));
-                } else if let Some(field) = &limit.member {
-                    detail = Detail::Member(
-                        match (self.values(std::slice::from_ref(field), context), purpose) {
-                            (Ok(Some(value)), _) => value.member(),
-                            (Err(field), Purpose::Check) => return Err(missing(field).into()),
-                            // A peek without the value answers for one that has not been seen.
-                            (Err(_), _) | (Ok(None), Purpose::Reset) => Member::default(),
-                            (Ok(None), _) => continue,
-                        },
-                    );
-                }
-            } else if limit.kind.has_periods() {
-                detail = Detail::Calendar(calendar(call, index)?);
-            }
+            let Some(values) = self.values(&limit.fields, context)? else { continue };
             let (kind, window, capacity) =
                 (limit.kind, limit.window, if number == 0 { 0 } else { burst });
-            let key = Key { limit: limit.digest, values: values.words() };
-            plan.add(Item {
+            let (key, detail) = (Key { limit: limit.digest, values: values.words() }, Detail::None);
+            plan.items.push(Item {
                 limit: index,
                 key,
                 charge: Charge { kind, window, number, capacity, cost, detail },
             });
+            if !limit.is_plain {
+                self.add_detail(plan, call, context, purpose)?;
+            } else if cost > capacity || capacity == 0 {
+                plan.set_aside();
+            }
         }
         Ok(())
     }
 
-    /// Returns the values of `fields` as one, or `None` if one is absent, or a field that is unset.
-    #[inline(always)]
-    fn values<'a>(
+    /// Gives the last item what its kind needs beside a cost, or takes it out if its limit does not apply.
+    #[inline(never)]
+    fn add_detail(
         &self,
-        fields: &'a [Field],
+        plan: &mut Plan,
+        call: &Call<'_>,
         context: Layers<'_>,
-    ) -> Result<Option<PackedValue>, &'a Field> {
+        purpose: Purpose<'_>,
+    ) -> Result<(), Box<Reason>> {
+        let Some(Item { limit: index, key, mut charge }) = plan.items.pop() else { return Ok(()) };
+        let limit = &call.definition.limits[index];
+        charge.cost = limit.kind.weigh(charge.cost);
+        if limit.kind.has_slots() {
+            // A call has one id for all its slots.
+            let slot = plan.items.iter().find(|item| item.charge.kind.has_slots());
+            charge.detail =
+                slot.map_or_else(|| Detail::Member(new_call_id()), |slot| slot.charge.detail);
+        } else if limit.kind.has_periods() {
+            charge.detail = Detail::Calendar(calendar(call, index)?);
+        } else if let Some(field) = &limit.member {
+            charge.detail = Detail::Member(
+                match (self.values(std::slice::from_ref(field), context), purpose) {
+                    (Ok(Some(value)), _) => value.member(),
+                    (Err(missing), Purpose::Check) => return Err(missing),
+                    // A peek without the value answers for one that has not been seen.
+                    (Err(_), _) | (Ok(None), Purpose::Reset) => Member::default(),
+                    (Ok(None), _) => return Ok(()),
+                },
+            );
+        }
+        plan.items.push(Item { limit: index, key, charge });
+        if charge.cost > charge.capacity || charge.capacity == 0 {
+            plan.set_aside();
+        }
+        Ok(())
+    }
+
+    /// Returns the values of `fields` as one, or `None` if one is absent.
+    #[inline(always)]
+    fn values(
+        &self,
+        fields: &[Field],
+        context: Layers<'_>,
+    ) -> Result<Option<PackedValue>, Box<Reason>> {
         if let [field] = fields
             && let value = context.packed(field)
             && value.is_text()
@@ -287,17 +302,17 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn joined_values<'a>(
+    fn joined_values(
         &self,
-        fields: &'a [Field],
+        fields: &[Field],
         context: Layers<'_>,
-    ) -> Result<Option<PackedValue>, &'a Field> {
+    ) -> Result<Option<PackedValue>, Box<Reason>> {
         let value = |field| context.packed(field).grouped(self.ipv6_prefix);
         if fields.iter().any(|field| context.packed(field).is_absent()) {
             return Ok(None);
         }
         match (fields.iter().find(|field| !context.packed(field).is_set()), fields) {
-            (Some(unset), _) => Err(unset),
+            (Some(unset), _) => Err(Reason::MissingField(unset.clone()).into()),
             (None, []) => Ok(Some(PackedValue::UNSET)),
             (None, [field]) => Ok(Some(value(field))),
             (None, _) => Ok(Some(PackedValue::digest(fields.iter().map(value)))),

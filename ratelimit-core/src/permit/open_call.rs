@@ -99,7 +99,7 @@ impl Claim {
     pub(crate) fn grant(
         self,
         items: &[Item],
-        decision: Option<Decision>,
+        decision: Option<&Decision>,
         is_shadow: bool,
     ) -> Arc<OpenCall> {
         let state = &mut *self.call.state.lock();
@@ -113,12 +113,17 @@ impl Claim {
             state.is_waived = decision.is_none();
             state.ledger.count_on(items);
         }
-        let decision = decision.filter(|_| !items.is_empty());
-        let decision = decision.unwrap_or_else(|| Decision::admitted(self.call.authority.now()));
-        state.ledger.enter(&self.amounts, items, &decision);
+        match decision.filter(|_| !items.is_empty()) {
+            Some(decision) => state.ledger.enter(&self.amounts, items, decision),
+            None => state.ledger.enter(
+                &self.amounts,
+                &[],
+                &Decision::admitted(self.call.authority.now()),
+            ),
+        }
         state.is_shadow = is_shadow;
         if !self.is_extension {
-            state.degraded = decision.degraded;
+            state.degraded = decision.and_then(|decision| decision.degraded.clone());
         }
         Arc::clone(&self.call)
     }

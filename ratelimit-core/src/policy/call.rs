@@ -36,8 +36,7 @@ impl<'a> Call<'a> {
     /// Returns what the call costs the limit with this index, as it was given.
     #[inline(always)]
     pub(crate) fn cost(&self, limit: usize) -> Number {
-        let has_own = self.definition.limits[limit].description.cost.is_some();
-        if has_own { self.numbers[limit].cost } else { self.options.cost }
+        self.definition.limits[limit].cost(&self.numbers[limit], &self.options)
     }
 
     /// Returns whether there may be anything to do or to tell once the call is admitted.

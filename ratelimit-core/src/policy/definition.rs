@@ -4,6 +4,8 @@ use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 
+use super::number::{Number, Numbers};
+use super::options::CallOptions;
 use crate::context::{Field, PackedValue};
 use crate::description::{Description, LimitDescription};
 use crate::grammar::Kind;
@@ -23,7 +25,7 @@ pub struct Definition {
     pub(crate) partition: Option<Field>,
     /// What the catalogue knows of it, so that a call need not look it up there.
     #[cfg(feature = "redis")]
-    pub(crate) catalogued: (std::sync::atomic::AtomicU64, OnceLock<Box<[super::number::Numbers]>>),
+    pub(crate) catalogued: (std::sync::atomic::AtomicU64, OnceLock<Box<[Numbers]>>),
     /// How each limit's keys in Redis go on after the hash tag, so that a call need not spell that.
     #[cfg(feature = "redis")]
     pub(crate) key_stems: OnceLock<Box<[String]>>,
@@ -94,6 +96,8 @@ pub(crate) struct LimitDefinition {
     pub(crate) kind: Kind,
     pub(crate) window: Micros,
     pub(crate) max_number: u64,
+    /// Whether a call gives it only its cost: no member and no calendar.
+    pub(crate) is_plain: bool,
     pub(crate) member: Option<Field>,
     /// How long a ban lasts at each step. They are no part of a counter's identity.
     pub(crate) steps: Box<[Micros]>,
@@ -112,10 +116,17 @@ impl LimitDefinition {
             kind: description.kind,
             window: description.window * MILLISECOND,
             max_number: description.kind.max_number(),
+            is_plain: description.kind.has_cost() && !description.kind.has_periods(),
             member: description.member.as_deref().map(Field::new),
             steps: description.steps.iter().map(|millis| millis * MILLISECOND).collect(),
             causes: 0,
             description,
         }
+    }
+
+    /// Returns what a call with these numbers and options costs this limit, as it was given.
+    #[inline(always)]
+    pub(crate) fn cost(&self, numbers: &Numbers, options: &CallOptions) -> Number {
+        if self.description.cost.is_some() { numbers.cost } else { options.cost }
     }
 }

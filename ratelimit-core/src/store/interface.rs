@@ -31,6 +31,9 @@ pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 pub(crate) type Outcome = Result<Decision, Failure>;
 
+/// The future has a copy of the request, and gives that back with the outcome.
+pub(crate) type LaterOutcome = BoxFuture<'static, (Arc<OwnedRequest>, Outcome)>;
+
 /// A request that the store could not decide.
 pub(crate) struct Failure {
     pub(crate) error: StoreError,
@@ -57,9 +60,8 @@ impl From<StoreError> for Failure {
 #[must_use]
 pub(crate) enum Answer {
     Now(Outcome),
-    /// The future has a copy of the request, and gives that back with the outcome.
     #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "memory never waits"))]
-    Later(BoxFuture<'static, (Arc<OwnedRequest>, Outcome)>),
+    Later(LaterOutcome),
 }
 
 impl Answer {

@@ -22,7 +22,7 @@ mod settlement;
 
 pub(crate) use self::error::{Cause, StoreError};
 pub(crate) use self::event::{Event, Loss, Report};
-pub(crate) use self::interface::{Answer, BoxFuture, Outcome, Store};
+pub(crate) use self::interface::{Answer, BoxFuture, LaterOutcome, Outcome, Store};
 pub(crate) use self::memory::MemoryStore;
 pub(crate) use self::request::{Action, Check, Decision, Item, Key, Request, Wants};
 pub(crate) use self::settlement::{Change, Confirmation, Effect, Settled, Settlement};

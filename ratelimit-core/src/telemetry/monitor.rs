@@ -194,8 +194,8 @@ impl Monitor {
 
 const LEASES_LOST: &str = "running calls have lost their leases, so a `concurrent` limit may be \
     exceeded until they end: check whether Redis restarted or was out of reach";
-const SETTLEMENTS_LOST: &str = "settlements were lost because Redis failed for too long, so their \
-    first charges stand: bring Redis back, and correct those budgets if they matter";
+const SETTLEMENTS_LOST: &str = "settlements were lost because Redis failed for too long, so some \
+    counters lack a charge or a refund: bring Redis back, and correct those budgets if they matter";
 
 impl Incidents {
     const fn new() -> Self {

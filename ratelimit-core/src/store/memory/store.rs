@@ -64,7 +64,6 @@ impl MemoryStore {
     #[inline(always)]
     pub(in crate::store) fn decide_now(&self, request: &Request<'_>) -> Outcome {
         let mut locked = Locked::new(self);
-        locked.lock(request.items);
         match request.action {
             Action::Check(check) => locked.check(request, check),
             _ => locked.act(request),
@@ -76,13 +75,15 @@ impl Locked<'_> {
     /// A limit whose counter finds no room is skipped, unless the failure mode is `deny`.
     #[inline(always)]
     fn check(&mut self, request: &Request<'_>, check: Check) -> Outcome {
-        let (items, now, mut all_fit, mut all_exist) = (request.items, self.now, true, true);
-        for (at, item) in items.iter().enumerate() {
-            match self.counter(at) {
+        let (items, mut all_fit, mut all_exist) = (request.items, true, true);
+        self.lock_and_visit(
+            items,
+            #[inline(always)]
+            |item, counter, now| match counter {
                 Some(counter) => all_fit &= counter.prepare(&item.charge, now),
                 None => all_exist = false,
-            }
-        }
+            },
+        );
         if !all_fit {
             return Ok(self.deny(request, check));
         }
@@ -95,7 +96,7 @@ impl Locked<'_> {
             self.charge(at, &item.charge);
         }
         if check.wants == Wants::Verdict && has_room {
-            return Ok(Decision::admitted(now));
+            return Ok(Decision::admitted(self.now));
         }
         Ok(Decision { degraded: (!has_room).then(full), ..self.describe(items, check.wants) })
     }
@@ -134,6 +135,7 @@ impl Locked<'_> {
     /// Does what is no check.
     #[inline(never)]
     fn act(&mut self, request: &Request<'_>) -> Outcome {
+        self.lock(request.items);
         let now = self.now;
         let mut balances = self.balances(request.items, |counter, charge| {
             if request.action == Action::Reset {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use ahash::RandomState;
 use hashbrown::HashTable;
 
-use crate::algorithm::Counter;
+use crate::algorithm::{Charge, Counter};
 use crate::store::request::{Item, Key};
 use crate::time::Micros;
 
@@ -74,14 +74,18 @@ impl Table {
         self.index.find(hash, |_| true).map(|entry| *entry as usize)
     }
 
+    /// Returns an entry's counter, if the entry has this key.
     #[inline(always)]
-    pub(super) fn has_at(&self, entry: usize, key: &Key) -> bool {
-        self.entries[entry].key == *key
+    pub(super) fn counter_if(&mut self, entry: usize, key: &Key) -> Option<&mut Counter> {
+        self.entries
+            .get_mut(entry)
+            .filter(|entry| entry.key == *key)
+            .map(|entry| &mut entry.counter)
     }
 
     #[inline(never)]
     pub(super) fn find(&self, hash: u64, key: &Key) -> Option<usize> {
-        let entry = self.index.find(hash, |entry| self.has_at(*entry as usize, key))?;
+        let entry = self.index.find(hash, |entry| self.entries[*entry as usize].key == *key)?;
         Some(*entry as usize)
     }
 
@@ -90,10 +94,9 @@ impl Table {
         &mut self.entries[entry].counter
     }
 
-    #[inline]
-    pub(super) fn next_generation(&mut self) -> u32 {
-        self.generation = self.generation.wrapping_add(1);
-        self.generation
+    #[inline(always)]
+    pub(super) fn charge(&mut self, entry: usize, charge: &Charge, now: Micros) {
+        self.entries[entry].counter.charge(charge, now, &mut self.generation);
     }
 
     pub(super) fn insert(

@@ -61,6 +61,12 @@ impl MemoryStore {
         self.clock.wall()
     }
 
+    /// A table uses the lowest and the highest bits of a hash, so these are independent.
+    #[inline(always)]
+    fn table_of(&self, hash: u64) -> usize {
+        (hash >> 32) as usize & (self.tables.len() - 1)
+    }
+
     pub(super) fn counters(&self) -> usize {
         self.tables.iter().map(|table| table.0.lock().len()).sum()
     }
@@ -110,38 +116,64 @@ impl<'a> Locked<'a> {
     }
 
     /// Locks the items' tables, and finds their counters, which are yet to be brought up to the present.
-    #[inline(always)]
     pub(super) fn lock(&mut self, items: &[Item]) {
+        self.lock_and_visit(items, |_, _, _| {});
+    }
+
+    /// The same, and shows `visit` each item with its counter and the time.
+    #[inline(always)]
+    pub(super) fn lock_and_visit(
+        &mut self,
+        items: &[Item],
+        mut visit: impl FnMut(&Item, Option<&mut Counter>, Micros),
+    ) {
         let store = self.store;
-        // Each number is a table's index and then an item's position, so they sort by table.
-        let mut order = ArrayVec::<usize, MAX_LIMITS>::new();
-        for (at, item) in items.iter().enumerate() {
+        let mut has_all = true;
+        for item in items {
             let hash = store.hasher.hash_one(item.key);
-            self.places.push(Place { hash, table: 0, entry: None });
-            // A table uses the lowest and the highest bits of a hash, so these are independent.
-            order.push(((hash >> 32) as usize & (store.tables.len() - 1)) * MAX_LIMITS + at);
-        }
-        // Tables are always locked in ascending order, so that two calls cannot deadlock.
-        order.sort_unstable();
-        let mut last_locked = None;
-        for number in &order {
-            let (table, at) = (number / MAX_LIMITS, number % MAX_LIMITS);
-            if last_locked.replace(table) != Some(table) {
-                self.tables.push(store.tables[table].0.lock());
+            self.places.push(Place { hash, table: self.places.len(), entry: None });
+            // Trying a lock cannot deadlock, so it needs no order. It fails if two items share a table, too.
+            match store.tables[store.table_of(hash)].0.try_lock() {
+                Some(table) => self.tables.push(table),
+                None => has_all = false,
             }
-            self.places[at].table = self.tables.len() - 1;
+        }
+        if !has_all {
+            self.lock_in_order();
         }
         // The time is read under the locks, so a counter sees it go back only when the clock has.
-        self.now = store.clock.wall();
-        // Each loop is short, so that the processor waits for all the items' cache misses at once.
+        let now = store.clock.wall();
+        self.now = now;
+        // This loop is short, so that the processor waits for all the items' cache misses at once.
         for place in &mut self.places {
             place.entry = self.tables[place.table].guess(place.hash);
         }
         for (place, item) in self.places.iter_mut().zip(items) {
-            let table = &self.tables[place.table];
-            if place.entry.is_some_and(|entry| !table.has_at(entry, &item.key)) {
-                place.entry = table.find(place.hash, &item.key);
+            let table = &mut *self.tables[place.table];
+            if let Some(counter) = place.entry.and_then(|entry| table.counter_if(entry, &item.key))
+            {
+                visit(item, Some(counter), now);
+                continue;
             }
+            place.entry = place.entry.and_then(|_| table.find(place.hash, &item.key));
+            visit(item, place.entry.map(|entry| table.counter(entry)), now);
+        }
+    }
+
+    /// Waits for the locks in ascending order, so that two calls cannot deadlock.
+    #[inline(never)]
+    fn lock_in_order(&mut self) {
+        let store = self.store;
+        self.tables.clear();
+        let mut order: ArrayVec<_, MAX_LIMITS> = self.places.iter_mut().collect();
+        order.sort_unstable_by_key(|place| store.table_of(place.hash));
+        let mut last_locked = None;
+        for place in order {
+            let table = store.table_of(place.hash);
+            if last_locked.replace(table) != Some(table) {
+                self.tables.push(store.tables[table].0.lock());
+            }
+            place.table = self.tables.len() - 1;
         }
     }
 
@@ -156,9 +188,7 @@ impl<'a> Locked<'a> {
     pub(super) fn charge(&mut self, at: usize, charge: &Charge) {
         let Place { table, entry, .. } = self.places[at];
         if let Some(entry) = entry.filter(|_| charge.cost > 0) {
-            let table = &mut *self.tables[table];
-            let generation = table.next_generation();
-            table.counter(entry).charge(charge, self.now, generation);
+            self.tables[table].charge(entry, charge, self.now);
         }
     }
 
