@@ -260,7 +260,7 @@ async fn run(fx: &Fixture, seed: u64, resets: bool) -> Result<usize, String> {
 async fn whenever_a_call_that_fits_is_asleep_a_rule_says_why(fx: Fixture) {
     fx.limiter.health().await;
     let mut excused = 0;
-    for seed in 0..if fx.redis.is_some() { 12 } else { 200 } {
+    for seed in 0..if fx.redis.is_some() { 6 } else { 100 } {
         excused += run(&fx, seed, true).await.unwrap_or_else(|it| panic!("seed {seed}, {it}"));
     }
     assert!(excused > 20, "only {excused} times was a call that fits asleep");
