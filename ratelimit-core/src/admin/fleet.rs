@@ -92,7 +92,7 @@ impl Fleet {
     ) -> Result<bool, Error> {
         let (removed, added) = if adds { ("", Some(&entry.0)) } else { (entry.id(), None) };
         let change = entry.change(self.snapshot.now + KEPT_FOR, notes);
-        let changing = self.lists.change(removed, added, &change);
+        let changing = self.lists.change(removed, added, &change, self.snapshot.now);
         let is_made = with_deadline(&self.lists.settings.client, changing).await;
         is_made.map_err(|cause| at_node(&self.address, cause))
     }

@@ -25,7 +25,7 @@ const QUIET_PUBLISH_EVERY: Duration = Duration::from_secs(24 * 3600);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A command on a silent connection is given up after this long, so that a new connection is soon used.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
-/// A list with more bytes or lines is long: calls must not wait while it is read or put in force.
+/// A list with more bytes or lines is long: calls must not wait while it is put in force.
 const LONG_BYTES: usize = 256 * 1024;
 const LONG_LINES: usize = 256;
 const LONG_TIMEOUT: Duration = Duration::from_secs(60);
@@ -180,9 +180,8 @@ struct Progress {
     /// A random number, which names this process's own policies in Redis.
     process: u64,
     lists: Option<Lists>,
-    /// The version and the state of the overrides that were last read.
+    /// The version of the overrides that were last read.
     version: Option<Vec<u8>>,
-    state: String,
     overrides: List,
     /// The store's time at that reading, and ours.
     read_at: (Micros, Micros),
@@ -282,20 +281,19 @@ impl Progress {
 
     /// Reads the overrides, and puts them in force.
     async fn read(&mut self, link: &Arc<Link>, lists: &Lists) -> RedisResult<()> {
-        let reading = lists.overrides(self.process, &self.state, Some(LONG_BYTES));
+        let reading = lists.overrides(self.process, self.version.as_deref().unwrap_or_default());
         let mut reading = within(link.timeout, reading).await?;
         if reading.is_cut_short() {
-            let whole = async { lists.apart().await?.overrides(self.process, "", None).await };
-            reading = within(LONG_TIMEOUT, whole).await?;
+            within(LONG_TIMEOUT, lists.complete(&mut reading)).await?;
         }
         if !reading.has_own {
             self.published = None;
         }
-        let known = (Some(reading.version.clone()), reading.state.clone());
+        let version = Some(reading.version.clone());
         let read_at = (reading.now, lists.settings.clock.wall());
         let is_long = reading.size() > LONG_BYTES || self.overrides.lines.len() > LONG_LINES;
         let (link, mut list) = (Arc::clone(link), std::mem::take(&mut self.overrides));
-        self.state.clear();
+        self.version = None;
         let apply = move || {
             reading.update(&mut list);
             link.apply(&list, read_at);
@@ -306,7 +304,7 @@ impl Progress {
         } else {
             apply()
         };
-        ((self.version, self.state), self.read_at) = (known, read_at);
+        (self.version, self.read_at) = (version, read_at);
         Ok(())
     }
 }

@@ -5,13 +5,13 @@
 --          the overrides, their latest changes for people, and their latest edits for processes
 -- ARGV[1]  the operation
 -- ARGV[2]  the time, or '' for the server's
--- reply    the time, and then what the operation says
+-- reply    what the operation says, mostly after the time
 local VERSION, POLICIES, OWN, OVERRIDES, CHANGES, EDITS = unpack(KEYS)
-local MOST_OVERRIDES, MOST_CHANGES, MOST_EDITS, MOST_POLICIES = 20000, 100, 64, 4096
+local MOST_CHANGES, MOST_EDITS, MOST_POLICIES, LONG = 100, 64, 4096, 256 * 1024
 local operation, now = ARGV[1], tonumber(ARGV[2])
 -- The clients' clocks may differ from the server's by this much.
 local SKEW = 60000
-local OWN_LIFE, EDIT_LIFE, VERSION_LIFE = 300000, 3600000, 30 * 86400000
+local OWN_LIFE, VERSION_LIFE = 300000, 30 * 86400000
 
 if not now then
   local time = redis.call('TIME')
@@ -27,52 +27,53 @@ local function set(key, text, ends_at)
   redis.call('SET', key, text, 'PX', string.format('%.0f', math.max(ends_at - now, 0) + SKEW))
 end
 
--- Returns the id and the end of the line that starts at a position. A malformed line has ended.
-local function head(text, start)
-  local id, ends_at = string.match(text, '^(%w+) (%d+) ', start)
+-- Returns the id and the end of a line. A malformed line has ended.
+local function head(line)
+  local id, ends_at = string.match(line, '^(%w+) (%d+) ')
   return id, id and #ends_at < 16 and tonumber(ends_at) or 0
 end
 
 -- Adds lines to a list, in place of any with their ids, and keeps the newest that have not ended.
 local function extend(key, added, most)
   local kept, is_added, last_end = {}, {}, 0
-  for _, line in ipairs(added) do is_added[head(line, 1) or ''] = true end
+  for _, line in ipairs(added) do is_added[head(line) or ''] = true end
   local function keep(line)
-    local _, ends_at = head(line, 1)
+    local _, ends_at = head(line)
     if ends_at > now then kept[#kept + 1], last_end = line, math.max(last_end, ends_at) end
   end
   for line in string.gmatch(get(key), '[^\n]+') do
-    if not is_added[head(line, 1) or ''] then keep(line) end
+    if not is_added[head(line) or ''] then keep(line) end
   end
   for _, line in ipairs(added) do keep(line) end
   set(key, table.concat(kept, '\n', math.max(#kept - most + 1, 1)), last_end)
 end
 
--- Returns a word for one state of the overrides. The length shows an edit by hand that kept the version.
-local function state(version, length)
-  return redis.sha1hex(version) .. length
+-- Returns the overrides, unless they may be long. Redis serves nobody while Lua copies them, and a plain
+-- read is three times as quick. A version ends with their length, unless an older release wrote it.
+local function if_short(version)
+  local length = version == '' and 0 or tonumber(string.match(version, '%-(%d+)$'))
+  return length ~= nil and length <= LONG and get(OVERRIDES)
 end
 
--- Returns each removed id and added line since a state, and the state that they lead to, if all are known.
-local function edits_since(known, version)
+-- Returns each removed id and added line between two versions, if all are known.
+local function edits_between(known, version)
   local edits = {}
-  for before, after, removed, added in string.gmatch(get(EDITS), '%w+ %d+ (%w+) (%w+) (%w*) ([^\n]*)') do
+  for before, after, removed, added in string.gmatch(get(EDITS), '%w+ %d+ (%S+) (%S+) (%w*) ([^\n]*)') do
     if before == known then edits[#edits + 1], known = { removed, added }, after end
   end
-  if #edits > 0 and string.sub(known, 1, 40) == state(version, '') then return edits, known end
+  return known == version and edits or {}
 end
 
 if operation == 'overrides' then
-  -- ARGV[3] is the state that the caller has, and ARGV[4] the most bytes that it will take, or ''. The reply
-  -- has the version, whether the caller's policies are known, the state, and either the edits or the whole
-  -- list. If the list is too long, it has neither.
-  local version, has_own = get(VERSION), get(OWN) ~= '' and 1 or 0
-  local edits, reached = edits_since(ARGV[3], version)
-  if edits then return { now, version, has_own, reached, edits, false } end
-  local text = get(OVERRIDES)
-  return { now, version, has_own, state(version, #text), {}, #text <= (tonumber(ARGV[4]) or #text) and text }
+  -- ARGV[3] is the version that the caller has. The reply has the version, whether the caller's policies are
+  -- known, the edits since, and without any the overrides if they are short.
+  local version = get(VERSION)
+  local edits = edits_between(ARGV[3], version)
+  return { now, version, get(OWN) ~= '' and 1 or 0, edits, #edits == 0 and if_short(version) }
+elseif operation == 'whole' then
+  return { get(VERSION), get(OVERRIDES) }
 elseif operation == 'read' then
-  return { now, get(OVERRIDES), get(CHANGES), get(POLICIES) }
+  return { now, if_short(get(VERSION)), get(CHANGES), get(POLICIES) }
 elseif operation == 'publish' then
   -- ARGV[3] has lines with a lifetime in place of their end. Without it, the caller's last ones are used.
   -- The reply has the version, or nothing if there are no lines.
@@ -86,39 +87,18 @@ elseif operation == 'publish' then
   -- With a version always there, every process sees it change when Redis loses its data.
   local version = get(VERSION)
   if version == '' then
-    version = string.sub(redis.sha1hex(string.format('%.0f', now) .. OWN), 1, 12)
+    version = string.sub(redis.sha1hex(string.format('%.0f', now) .. OWN), 1, 12) .. '-0'
     set(VERSION, version, now + VERSION_LIFE)
   end
   return { now, version }
 end
 
--- A change has an id to remove or '', a line to add or '', a line for the changes, and a new version.
--- The reply says whether it was made: the id must be there, and the line must have room.
-local removed, added, change, version = ARGV[3], ARGV[4], ARGV[5], ARGV[6]
-local text, has_removed = get(OVERRIDES), false
--- The list can be long and Redis waits for us, so it is copied in runs, and not cut into lines.
-local runs, run_start, start, count, last_end = {}, 1, 1, 0, select(2, head(added, 1))
-while start <= #text do
-  local following = (string.find(text, '\n', start, true) or #text) + 1
-  local id, ends_at = head(text, start)
-  if id == removed or ends_at <= now then
-    has_removed = has_removed or id == removed
-    runs[#runs + 1], run_start = string.sub(text, run_start, start - 1), following
-  else
-    count, last_end = count + 1, math.max(last_end, ends_at)
-  end
-  start = following
-end
-if (removed ~= '' and not has_removed) or (added ~= '' and count >= MOST_OVERRIDES) then
-  return { now, 0 }
-end
-local kept = run_start == 1 and text or table.concat(runs) .. string.sub(text, run_start)
-if added ~= '' then
-  kept = kept .. ((kept == '' or string.sub(kept, -1) == '\n') and '' or '\n') .. added
-end
-local edit = { version, string.format('%.0f', now + EDIT_LIFE), state(get(VERSION), #text), state(version, #kept), removed, added }
-set(OVERRIDES, kept, last_end)
-set(VERSION, version, math.max(last_end, now + VERSION_LIFE))
+-- A change has the version that it was made from, the new one, the new overrides and their last end, and a
+-- line each for the changes and the edits. The reply says whether that version was still the latest.
+local expected, version, overrides, last_end, change, edit = unpack(ARGV, 3)
+if get(VERSION) ~= expected then return { now, 0 } end
+set(OVERRIDES, overrides, tonumber(last_end))
+set(VERSION, version, math.max(tonumber(last_end), now + VERSION_LIFE))
 extend(CHANGES, { change }, MOST_CHANGES)
-extend(EDITS, { table.concat(edit, ' ') }, MOST_EDITS)
+extend(EDITS, { edit }, MOST_EDITS)
 return { now, 1 }

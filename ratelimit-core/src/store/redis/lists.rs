@@ -39,8 +39,6 @@ pub(crate) struct Reading {
     pub(crate) version: Vec<u8>,
     /// Whether Redis has the policies that this process last published.
     pub(crate) has_own: bool,
-    /// What to give the next reading, so that it brings only the edits since this one.
-    pub(crate) state: String,
     /// Each has an id to remove and a line to add, of which one is empty.
     edits: Vec<(String, Vec<u8>)>,
     whole: Option<Vec<u8>>,
@@ -74,17 +72,32 @@ impl Lists {
         Ok(version.unwrap_or_default())
     }
 
-    /// Reads what has changed since `state`, or else all the overrides if they fit in `most` bytes.
-    pub(crate) async fn overrides(
-        &self,
-        process: u64,
-        state: &str,
-        most: Option<usize>,
-    ) -> RedisResult<Reading> {
-        let most = most.map(|most| most.to_string()).unwrap_or_default();
-        let (now, version, has_own, state, edits, whole): (u64, _, _, _, _, _) =
-            self.run("overrides", process, &[state.as_bytes(), most.as_bytes()]).await?;
-        Ok(Reading { now: now * MILLISECOND, version, has_own, state, edits, whole })
+    /// Reads what has changed since a version, or else all the overrides if they are short.
+    pub(crate) async fn overrides(&self, process: u64, known: &[u8]) -> RedisResult<Reading> {
+        let (now, version, has_own, edits, whole): (u64, _, _, _, _) =
+            self.run("overrides", process, &[known]).await?;
+        Ok(Reading { now: now * MILLISECOND, version, has_own, edits, whole })
+    }
+
+    /// Gives a reading that was cut short the overrides. A connection of its own spares the calls the wait.
+    pub(crate) async fn complete(&self, reading: &mut Reading) -> RedisResult<()> {
+        let (address, client) = (&self.connection.address, &self.settings.client);
+        let connection = Arc::new(Connection::open(address, &client.servers.login, client).await?);
+        let (version, text) =
+            Self { connection, settings: Arc::clone(&self.settings) }.whole().await?;
+        (reading.version, reading.whole) = (version, Some(text));
+        Ok(())
+    }
+
+    /// Returns the version and the text of the overrides, however long they are.
+    async fn whole(&self) -> RedisResult<(Vec<u8>, Vec<u8>)> {
+        let (mut command, [version, _, _, overrides, ..]) = (redis::cmd("MGET"), self.keys(0));
+        command.arg(version).arg(overrides);
+        match command.query_async(&mut self.connection.redis.clone()).await? {
+            (Some(version), Some(text)) => Ok((version, text)),
+            // A proxy that ignores hash tags may have looked on another server than the script's.
+            _ => self.run("whole", 0, &[]).await,
+        }
     }
 
     /// Adds lines to the catalogue in place of any with their ids, and returns the overrides' version.
@@ -106,13 +119,6 @@ impl Lists {
         Ok(version)
     }
 
-    /// Opens a connection of its own to the same server, on which a long reply holds up no call.
-    pub(crate) async fn apart(&self) -> RedisResult<Self> {
-        let (address, client) = (&self.connection.address, &self.settings.client);
-        let connection = Connection::open(address, &client.servers.login, client).await?;
-        Ok(Self { connection: Arc::new(connection), settings: Arc::clone(&self.settings) })
-    }
-
     /// Returns whether both are on one connection. A new one may lead to a Redis that lost its data.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.connection, &other.connection)
@@ -120,8 +126,12 @@ impl Lists {
 
     #[cfg(feature = "overrides")]
     pub(crate) async fn read(&self) -> RedisResult<Snapshot> {
-        let (now, overrides, changes, policies): (u64, Vec<u8>, Vec<u8>, Vec<u8>) =
+        let (now, overrides, changes, policies): (u64, Option<Vec<u8>>, Vec<u8>, Vec<u8>) =
             self.run("read", 0, &[]).await?;
+        let overrides = match overrides {
+            Some(text) => text,
+            None => self.whole().await?.1,
+        };
         let now = now * MILLISECOND;
         let [overrides, changes, policies] =
             [overrides, changes, policies].map(|text| List::read(&text, now));
@@ -129,16 +139,51 @@ impl Lists {
     }
 
     /// Removes one override or adds one, and notes the change. Returns whether it could.
+    ///
+    /// The list is edited here, and not in Redis, which would serve nobody meanwhile. So it starts again if
+    /// another change came first. Lines that had ended by `now` are dropped.
     #[cfg(feature = "overrides")]
     pub(crate) async fn change(
         &self,
         removed: &str,
         added: Option<&Line>,
         change: &Line,
+        now: Micros,
     ) -> RedisResult<bool> {
+        const MOST_OVERRIDES: usize = 20_000;
+        const EDIT_LIFE: Micros = 3_600 * crate::time::SECOND;
         let (added, noted) = (added.map(Line::to_string).unwrap_or_default(), change.to_string());
-        let arguments = [removed, &added, &noted, &change.id].map(str::as_bytes);
-        self.run("change", 0, &arguments).await.map(|(_, is_made): (u64, bool)| is_made)
+        loop {
+            let (expected, old) = self.whole().await?;
+            let (mut kept, mut last_end, mut has_removed) = (Vec::new(), 0, false);
+            let text = String::from_utf8_lossy(&old);
+            for line in text.lines().chain([&*added]) {
+                let Some((id, ends_at, _)) = Line::split(line) else { continue };
+                has_removed |= id == removed;
+                if id != removed && ends_at > now {
+                    kept.push(line);
+                    last_end = last_end.max(ends_at);
+                }
+            }
+            let is_possible =
+                if added.is_empty() { has_removed } else { kept.len() <= MOST_OVERRIDES };
+            if !is_possible {
+                return Ok(false);
+            }
+            let (text, last_end) = (kept.join("\n"), (last_end / MILLISECOND).to_string());
+            let version = format!("{}-{}", change.id, text.len());
+            // With another length the list was edited by hand, so every process must read it all.
+            let before = str::from_utf8(&expected).ok();
+            let before =
+                before.filter(|it| it.ends_with(&format!("-{}", old.len()))).unwrap_or("?");
+            let (id, ends_at) = (&change.id, (now + EDIT_LIFE) / MILLISECOND);
+            let edit = format!("{id} {ends_at} {before} {version} {removed} {added}");
+            let rest = [&version, &text, &last_end, &noted, &edit].map(String::as_bytes);
+            let arguments = [&[&*expected], &rest[..]].concat();
+            if let (_, true) = self.run::<(u64, bool)>("change", 0, &arguments).await? {
+                return Ok(true);
+            }
+        }
     }
 
     async fn run<T: FromRedisValue>(
@@ -182,8 +227,11 @@ impl Reading {
             *list = List::read(&text, self.now);
         }
         for (removed, added) in self.edits {
-            list.lines.retain(|line| line.id != removed && line.ends_at > self.now);
-            list.lines.extend(List::read(&added, self.now).lines);
+            let added = List::read(&added, self.now).lines;
+            // A proxy that splits `MGET` can give a list that is newer than its version.
+            let is_gone = |id: &str| id == removed || added.iter().any(|line| line.id == id);
+            list.lines.retain(|line| !is_gone(&line.id) && line.ends_at > self.now);
+            list.lines.extend(added);
             // An edit also drops the lines that cannot be read.
             list.malformed = 0;
         }
@@ -205,15 +253,18 @@ impl List {
 
 impl Line {
     fn read(text: &str) -> Option<Self> {
+        let (id, ends_at, fields) = Self::split(text)?;
+        let fields = form_urlencoded::parse(fields.as_bytes()).into_owned().collect();
+        Some(Self { id: id.into(), ends_at, fields })
+    }
+
+    /// Returns a line's id, its end, and its fields as they are stored.
+    fn split(text: &str) -> Option<(&str, Micros, &str)> {
         let [id, millis, fields] = *text.splitn(3, ' ').collect::<Vec<_>>() else { return None };
         let is_sound = !id.is_empty()
             && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
             && millis.len() < 16;
-        Some(Self {
-            id: is_sound.then(|| id.into())?,
-            ends_at: millis.parse::<u64>().ok()? * MILLISECOND,
-            fields: form_urlencoded::parse(fields.as_bytes()).into_owned().collect(),
-        })
+        Some((is_sound.then_some(id)?, millis.parse::<u64>().ok()? * MILLISECOND, fields))
     }
 }
 

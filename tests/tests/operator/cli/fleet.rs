@@ -291,10 +291,16 @@ async fn ten_thousand_entries_are_read_once_and_twenty_thousand_are_the_most() {
     let seeded = service.peek(&EXPORT, &acme().project("p9999")).await.unwrap();
     assert_eq!(seeded.limits()[0].number(), 1);
 
-    // From now on the process is sent only the edits. The list has 800 kB.
+    // A new process reads the whole list, on a connection that its calls do not use.
+    let relay = Proxy::to(&redis).await;
+    relay.record();
+    let service = Tool::on(&relay.url()).service();
+    until_number_is(&service, 5).await;
+    assert_eq!(relay.traffic().connections.len(), 2);
+
+    // From now on it is sent only the edits.
     let fleet = Deployment::locate(tool.builder()).await.unwrap().fleet().await.unwrap();
-    let sent = || redis.info("total_net_output_bytes").parse::<u64>().unwrap();
-    let (before, five) = (sent(), fleet.overrides().last().unwrap());
+    let five = fleet.overrides().last().unwrap();
     let mut settings = five.settings().unwrap();
     settings.numbers[0].1 = "6".into();
     let six = Entry::new(&settings, five.until(), &[]).unwrap();
@@ -304,14 +310,7 @@ async fn ten_thousand_entries_are_read_once_and_twenty_thousand_are_the_most() {
         assert!(fleet.remove(&entry, &[]).await.unwrap());
     }
     until_number_is(&service, 10).await;
-    assert!(sent() - before < 100_000, "{}", sent() - before);
-
-    // A new process reads the whole list, on a connection that its calls do not use.
-    tool.set("--policy export --project site --limit project:sliding:5m=4 --for 1h");
-    let relay = Proxy::to(&redis).await;
-    relay.record();
-    until_number_is(&Tool::on(&relay.url()).service(), 4).await;
-    assert!(relay.traffic().connections.len() >= 2);
+    assert_eq!(relay.traffic().connections.len(), 2);
 
     redis.query::<()>(&["SET", OVERRIDES, &entries(20_000)]);
     tool.run("set --user ada --mode off --for 1h").assert(2, &["20,000 shared overrides already"]);
@@ -354,4 +353,6 @@ async fn a_change_gets_through_a_proxy_that_ignores_hash_tags() {
     tool.published("export").await;
     tool.set("--policy export --limit project:sliding:5m=99 --for 1h");
     until_number_is(&service, 99).await;
+    tool.set("--user ada --mode off --for 1h");
+    assert_eq!(tool.json("overrides")["overrides"].as_array().unwrap().len(), 2);
 }
