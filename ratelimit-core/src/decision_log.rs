@@ -76,7 +76,7 @@ impl DecisionLog {
     pub(crate) fn admitted<'a>(
         policy: &Arc<Definition>,
         options: &CallOptions,
-        balances: impl Iterator<Item = (&'a Item, &'a Balance)> + Clone,
+        balances: &(impl Iterator<Item = (&'a Item, &'a Balance)> + Clone),
     ) {
         Self::update(options, |record, is_secret| {
             record.refusals.retain(|refusal| !refusal.is_passed);
@@ -90,7 +90,7 @@ impl DecisionLog {
     pub(crate) fn settled<'a>(
         policy: &Arc<Definition>,
         options: &CallOptions,
-        balances: impl Iterator<Item = (&'a Item, &'a Balance)> + Clone,
+        balances: &(impl Iterator<Item = (&'a Item, &'a Balance)> + Clone),
     ) {
         Self::update(options, |record, is_secret| {
             for mut status in LimitStatus::shown(policy, balances.clone()) {

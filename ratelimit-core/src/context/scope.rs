@@ -49,6 +49,7 @@ impl RateContext {
 
     /// The fields in scope here, or an empty context outside any scope.
     pub fn current() -> Self {
+        #[expect(clippy::redundant_closure_for_method_calls, reason = "it must take any lifetime")]
         Self::with_current(None, |layers| layers.merged())
     }
 

@@ -270,7 +270,7 @@ fn report(
                 DecisionLog::admitted(
                     request.policy,
                     options,
-                    request.items.iter().zip(&decision.balances),
+                    &request.items.iter().zip(&decision.balances),
                 );
             }
             Some(decision)

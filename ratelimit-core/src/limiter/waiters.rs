@@ -159,7 +159,9 @@ impl<'a> Waiter<'a> {
         let step = waiters.change(|queues, now| {
             note_used(queues, items, answer);
             let step = self.step(queues, items, &mut balances, now);
-            items.iter().for_each(|item| queues.move_up(&item.key, Arrival::MAX, now));
+            for item in items {
+                queues.move_up(&item.key, Arrival::MAX, now);
+            }
             step
         });
         match step {

@@ -195,7 +195,7 @@ impl OpenCall {
             return Confirmation::default();
         }
         if changes.iter().any(|change| change.item.charge.kind.has_cost()) {
-            DecisionLog::settled(call.definition, &call.options, state.ledger.balances());
+            DecisionLog::settled(call.definition, &call.options, &state.ledger.balances());
         }
         confirmation
     }

@@ -57,7 +57,9 @@ impl<S: Store> RememberedDenials<S> {
             return Answer::Now(Ok(Decision::of(0, balances)));
         }
         let denials = Arc::clone(&self.denials);
-        items.iter().for_each(|item| denials.forget_if_changed(item, sent_at));
+        for item in items {
+            denials.forget_if_changed(item, sent_at);
+        }
         let versions = items.iter().map(|item| denials.version(&item.key).load(SeqCst));
         let versions: SmallVec<[_; 4]> = versions.collect();
         self.inner.decide(request).then(request, move |request, outcome| {

@@ -16,11 +16,11 @@ const MAX_AMOUNT: i64 = 100_000_000_000_000;
 
 #[derive(Default)]
 pub(super) struct Owed {
-    counters: BTreeMap<Key, Sums>,
+    counters: BTreeMap<Key, Counter>,
     len: usize,
 }
 
-struct Sums {
+struct Counter {
     key: Arc<str>,
     /// The number of the oldest settlement in them.
     since: u64,
@@ -53,7 +53,7 @@ impl Owed {
 
     /// Returns whether any of it is from the settlement with this number, or an earlier one.
     pub(super) fn dates_from(&self, number: u64) -> bool {
-        self.counters.values().any(|sums| sums.since <= number)
+        self.counters.values().any(|counter| counter.since <= number)
     }
 
     /// Takes in a change of the settlement with this number. Returns false if it needs room, and there is none.
@@ -66,8 +66,8 @@ impl Owed {
     ) -> bool {
         let (new, key) = (Sum::of(&named.change, now), named.change.item.key);
         let empty =
-            || Sums { key: Arc::clone(&named.key), since: number, sums: Vec::with_capacity(1) };
-        let Sums { sums, since, .. } = self.counters.entry(key).or_insert_with(empty);
+            || Counter { key: Arc::clone(&named.key), since: number, sums: Vec::with_capacity(1) };
+        let Counter { sums, since, .. } = self.counters.entry(key).or_insert_with(empty);
         let before = sums.len();
         let joined = sums
             .iter()
@@ -126,7 +126,7 @@ impl Owed {
 
     /// Forgets what can no longer change its counter.
     pub(super) fn sweep(&mut self, now: Micros) {
-        self.counters.retain(|_, Sums { sums, .. }| {
+        self.counters.retain(|_, Counter { sums, .. }| {
             sums.retain(|sum| now < sum.ends_at);
             !sums.is_empty()
         });

@@ -60,7 +60,7 @@ impl Session {
             let key = || keys.counter(policy, item.limit, context).into();
             match effect {
                 Effect::Charge(_) if item.charge.kind.has_slots() => {
-                    self.leases.hold(item, None, || (tag.clone(), key()))
+                    self.leases.hold(item, None, || (tag.clone(), key()));
                 }
                 Effect::Refund(_) if item.charge.kind.has_slots() && !self.leases.end(item) => {}
                 _ => named.push(NamedChange { key: key(), change: *change }),
@@ -74,7 +74,7 @@ impl Session {
         if changes.is_empty() {
             Confirmation::default()
         } else {
-            self.settlements.submit(tag, changes, is_late)
+            self.settlements.submit(tag, &changes, is_late)
         }
     }
 

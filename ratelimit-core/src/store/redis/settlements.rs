@@ -65,7 +65,7 @@ impl Settlements {
     pub(super) fn submit(
         self: &Arc<Self>,
         tag: Tag,
-        changes: Vec<NamedChange>,
+        changes: &[NamedChange],
         is_late: bool,
     ) -> Confirmation {
         let is_failing = self.client.is_failing(tag.hash_slot);
@@ -79,9 +79,9 @@ impl Settlements {
             let must_wait =
                 is_late || is_failing || tally.unconfirmed >= MAX_UNCONFIRMED || lane.has_failure();
             if !must_wait && !keys.clone().any(|key| lane.owed.has(&key)) {
-                return self.send(lane, tally, &changes, tally.last_number, false);
+                return self.send(lane, tally, changes, tally.last_number, false);
             }
-            tally.owe(lane, &changes, tally.last_number, !is_failing);
+            tally.owe(lane, changes, tally.last_number, !is_failing);
             // Whoever awaits it has it sent at once. Its receipts are lost in the sums.
             let (settlements, keys) = (Arc::clone(self), keys.collect::<Vec<_>>());
             Confirmation::later(async move {

@@ -75,7 +75,9 @@ impl RedisStore {
         let (session, Request { policy, context, items, .. }) = (self.session()?, *request);
         let hash_slot = self.settings.keys.hash_slot_of(policy, context);
         if request.action == Action::Reset {
-            items.iter().for_each(|item| session.leases.end_all(&item.key));
+            for item in items {
+                session.leases.end_all(&item.key);
+            }
         }
         if session.settlements.is_behind() {
             session.client.refusal(hash_slot, false).map_or(Ok(()), Err)?;
@@ -87,7 +89,9 @@ impl RedisStore {
             ));
         }
         if policy.has_slots {
-            items.iter().for_each(|item| session.leases.take_first(&item.key));
+            for item in items {
+                session.leases.take_first(&item.key);
+            }
         }
         let (request, date) = (OwnedRequest::new(request), self.settings.clock.wall());
         let operation = Operation::new(Body::Decide(Arc::clone(&request)), hash_slot);

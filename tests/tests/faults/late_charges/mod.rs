@@ -218,7 +218,9 @@ async fn a_stream_that_outlasts_an_outage_stops_at_its_budget() {
         let (mut scene, ada) = (Scene::new(mode).await, user("ada"));
         scene.stop().await;
         let stream = scene.limiter.check(&BUDGET.with_cost(10), &ada).await.unwrap();
-        each(990).into_iter().for_each(|(id, cost)| stream.record(id, cost));
+        for (id, cost) in each(990) {
+            stream.record(id, cost);
+        }
         scene.resume().await;
         stream.extend(each(10)).await.unwrap();
         assert!(stream.extend(each(1)).await.unwrap_err().is_limited());

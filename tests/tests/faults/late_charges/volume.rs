@@ -84,7 +84,9 @@ async fn a_flood_of_refunds_loses_none_and_lets_other_policies_pass() {
     let scene = Scene::new(Deny).await;
     let permits = join_all((0..70_000).map(|_| scene.limiter.check(&policy, ANYONE))).await;
     scene.proxy.delay(Duration::from_millis(50));
-    permits.into_iter().for_each(|permit| permit.unwrap().record("n", 2));
+    for permit in permits {
+        permit.unwrap().record("n", 2);
+    }
     for _ in 0..5 {
         assert_eq!(admitted(&scene.limiter, &BUDGET, &user("ada"), 1).await, 1);
     }

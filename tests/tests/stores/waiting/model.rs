@@ -222,8 +222,10 @@ async fn run(fx: &Fixture, seed: u64, resets: bool) -> Result<usize, String> {
         let (places, mut must_wait) = (run.places()?, false);
         match rng.usize(..40) {
             0..16 => {
-                let policy =
-                    wait.into_iter().map(span).fold(builder.clone(), |it, wait| it.wait(wait));
+                let policy = wait
+                    .into_iter()
+                    .map(span)
+                    .fold(builder.clone(), ratelimit_core::PolicyBuilder::wait);
                 must_wait = wait.is_some() && run.would_pass(&call, &places);
                 let task = Task::check(fx, policy.build().unwrap().with_cost(cost), call.context());
                 run.asleep.push((call, task));

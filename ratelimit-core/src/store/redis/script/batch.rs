@@ -59,7 +59,9 @@ impl<'a> Batch<'a> {
             sides,
             dates,
         };
-        routing_key.into_iter().for_each(|key| _ = batch.add_key(key));
+        if let Some(key) = routing_key {
+            batch.add_key(key);
+        }
         batch
     }
 
@@ -132,7 +134,7 @@ impl<'a> Batch<'a> {
                 Usage::Plain
             };
             self.add_item(item, usage, |names| {
-                format.put_counter(names, policy, item.limit, context)
+                format.put_counter(names, policy, item.limit, context);
             });
         }
     }

@@ -153,7 +153,9 @@ impl Protocol for Script {
         commands: &mut Commands,
     ) -> RedisResult<()> {
         let mark = |is_sent| {
-            operations.iter().for_each(|operation| operation.is_sent.store(is_sent, SeqCst))
+            for operation in operations {
+                operation.is_sent.store(is_sent, SeqCst);
+            }
         };
         mark(true);
         let result = self.exchange(operations, routing_key, commands).await;
