@@ -69,6 +69,17 @@ impl Calendar {
         std::array::from_fn(|_| turns.next().and_then(|turn| turn.try_into().ok()).unwrap_or(0))
     }
 
+    /// Returns the start and the end of the period at `time`. One in use keeps its `end`, wherever the anchor has gone.
+    pub(crate) fn period(self, time: Micros, end: Option<Micros>) -> [Micros; 2] {
+        let own = self.turns(time);
+        let moved = end.filter(|end| *end != own[1]).and_then(|end| {
+            let at_end = Timestamp::from_microsecond(end.try_into().ok()?).ok()?;
+            let [start] = Self { anchor: self.zone.to_datetime(at_end), ..self }.turns(time);
+            Some([start, end])
+        });
+        moved.unwrap_or(own)
+    }
+
     /// Returns how long after a whole second each turn is.
     #[cfg(feature = "_web")]
     pub(crate) fn subsecond(self) -> Micros {

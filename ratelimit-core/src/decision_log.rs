@@ -51,7 +51,7 @@ struct Refusal {
 #[derive(Clone, Debug)]
 pub(crate) struct LoggedLimit {
     pub(crate) status: LimitStatus,
-    /// Whether it is internal, or counts errors and so would tell a guesser how many guesses are safe.
+    /// Whether it is soft or internal, or counts errors and so would tell a guesser how many guesses are safe.
     #[cfg_attr(not(feature = "_web"), expect(dead_code, reason = "only headers show limits"))]
     pub(crate) is_secret: bool,
     /// When the status's waits began, if the log is dated.
@@ -203,7 +203,7 @@ impl Record {
     }
 
     fn note(&mut self, status: LimitStatus, is_secret: bool, decided_at: Option<SystemTime>) {
-        let logged = LoggedLimit { status, is_secret, decided_at };
+        let logged = LoggedLimit { is_secret: is_secret || status.is_soft(), status, decided_at };
         match self.limits.iter().position(|other| other.is(&logged.status)) {
             Some(at) => self.limits[at] = logged,
             None if self.limits.len() < MAX_LIMITS => self.limits.push(logged),

@@ -31,6 +31,8 @@ use crate::{ConfigError, LimitStatus};
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
+pub(crate) const EXPIRED: &str = "the call's ticket has expired: hand the call over for longer";
+
 struct Inner {
     definition: Option<Arc<Definition>>,
     reason: Reason,
@@ -56,6 +58,10 @@ pub(crate) enum Reason {
     MissingField(Field),
     /// Says what is wrong with a number, or with the context.
     Invalid(String),
+    /// A ticket's call has been settled.
+    Settled,
+    /// A ticket's deadline has passed.
+    Expired,
     Config(ConfigError),
 }
 
@@ -107,6 +113,18 @@ impl Error {
     #[must_use]
     pub fn is_missing_context(&self) -> bool {
         matches!(self.0.reason, Reason::MissingField(_))
+    }
+
+    /// Whether a [`Ticket`](crate::Ticket)'s call has been settled already, so that its job is done.
+    #[must_use]
+    pub fn is_settled(&self) -> bool {
+        matches!(self.0.reason, Reason::Settled)
+    }
+
+    /// Whether a [`Ticket`](crate::Ticket)'s deadline has passed, so that its charge stands.
+    #[must_use]
+    pub fn is_expired(&self) -> bool {
+        matches!(self.0.reason, Reason::Expired)
     }
 
     /// Whether the policy is `internal`, and so not the client's limit. At the edge its denial is a 503.
@@ -192,6 +210,11 @@ impl Error {
         self.exceeded().iter().any(|limit| limit.capacity == 0)
     }
 
+    /// Whether an exceeded limit never refills, so that only a higher number would let the call in.
+    pub(crate) fn is_spent(&self) -> bool {
+        self.exceeded().iter().any(LimitStatus::is_forever)
+    }
+
     /// The exceeded limit that holds the call up longest.
     pub(crate) fn tightest(&self) -> Option<&LimitStatus> {
         self.exceeded().iter().max_by_key(|limit| limit.delay())
@@ -232,6 +255,9 @@ impl fmt::Display for Error {
                     None if limits.iter().any(|limit| limit.number == 0) => {
                         f.write_str("the limit is 0, so it allows no call")
                     }
+                    None if self.is_spent() => {
+                        f.write_str("too little is left, and it never refills")
+                    }
                     None if self.is_closed() => {
                         f.write_str("the limit's burst is 0, so it allows no call")
                     }
@@ -268,6 +294,10 @@ impl fmt::Display for Error {
             Reason::Invalid(problem) => {
                 write!(f, "rate limit `{policy}` is invalid: {problem}")
             }
+            Reason::Settled => {
+                write!(f, "rate limit `{policy}`: the call is settled already, so its job is done")
+            }
+            Reason::Expired => write!(f, "rate limit `{policy}`: {EXPIRED}"),
             Reason::Config(error) => error.fmt(f),
         }
     }

@@ -12,7 +12,9 @@ pub struct Health {
     pub(crate) lost_settlements: u64,
     pub(crate) invalid_settlements: u64,
     pub(crate) unanswered_checks: u64,
+    pub(crate) presumed_settlements: u64,
     pub(crate) pending_changes: usize,
+    pub(crate) waiting_events: usize,
     #[cfg(feature = "overrides")]
     pub(crate) overrides_problem: Option<String>,
     #[cfg(feature = "overrides")]
@@ -69,7 +71,7 @@ impl Health {
         self.lost_settlements
     }
 
-    /// How many records and settlements were mistakes, such as an unknown id, and so changed nothing.
+    /// How many records and settlements were mistakes, such as an unknown id or an expired ticket, and so changed nothing.
     #[must_use]
     pub fn invalid_settlements(&self) -> u64 {
         self.invalid_settlements
@@ -85,6 +87,18 @@ impl Health {
     #[must_use]
     pub fn pending_changes(&self) -> usize {
         self.pending_changes
+    }
+
+    /// How many meter events are yet to be acknowledged.
+    #[must_use]
+    pub fn waiting_events(&self) -> usize {
+        self.waiting_events
+    }
+
+    /// How many settlements of tickets got their meter events before the store said that they had won.
+    #[must_use]
+    pub fn presumed_settlements(&self) -> u64 {
+        self.presumed_settlements
     }
 
     /// Why the latest change to the overrides file was refused. Needs the `overrides` feature.

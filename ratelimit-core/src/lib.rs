@@ -104,6 +104,7 @@ pub use ratelimit_macros::policy;
 /// [direct checks]: Limiter
 /// [failure mode]: OnStoreFailure
 /// [in turn]: PolicyBuilder::wait
+/// [metered]: Meter
 /// [meter a stream]: Permit::record
 /// [not the client's]: PolicyBuilder::internal
 /// [shadow mode]: PolicyBuilder::shadow
@@ -126,7 +127,7 @@ pub use crate::limiter::{
 };
 #[cfg(feature = "overrides")]
 pub use crate::overrides::{Exemption, Override, OverrideMode, Overrides};
-pub use crate::permit::{Costs, Permit};
+pub use crate::permit::{Costs, Meter, MeterBatch, MeterEvent, Permit, Ticket};
 #[cfg(feature = "calendar")]
 pub use crate::policy::Period;
 pub use crate::policy::{Allowance, Count, Integer, Limit, OnStoreFailure, Policy, PolicyBuilder};

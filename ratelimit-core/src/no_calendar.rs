@@ -27,6 +27,10 @@ impl Calendar {
         match self {}
     }
 
+    pub(crate) fn period(self, _: Micros, _: Option<Micros>) -> [Micros; 2] {
+        match self {}
+    }
+
     pub(crate) fn turns<const N: usize>(self, _: Micros) -> [Micros; N] {
         match self {}
     }

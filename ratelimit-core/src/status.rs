@@ -1,13 +1,15 @@
 //! Where a caller stands with each limit.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use crate::algorithm::Balance;
+use crate::algorithm::{Balance, Detail};
+use crate::calendar::Calendar;
 use crate::policy::Definition;
 use crate::store::Item;
-use crate::time::Micros;
+use crate::time::{Micros, system_time};
 
 /// Where one caller stands with one limit.
 #[derive(Clone)]
@@ -19,9 +21,10 @@ pub struct LimitStatus {
     pub(crate) used: u64,
     pub(crate) wait: Option<Micros>,
     pub(crate) refill: Micros,
-    /// How long after a whole second a calendar turns. It is 0 for any other limit.
-    #[cfg(feature = "_web")]
-    pub(crate) subsecond: Micros,
+    /// When it was read, by the store's clock.
+    at: Micros,
+    pub(crate) calendar: Option<Calendar>,
+    is_soft: bool,
 }
 
 impl LimitStatus {
@@ -33,13 +36,15 @@ impl LimitStatus {
             number: item.charge.number,
             capacity: item.charge.capacity,
             used: if item.charge.kind.has_steps() { balance.used.min(1) } else { balance.used },
-            wait: Some(balance.wait),
-            refill: balance.refill,
-            #[cfg(feature = "_web")]
-            subsecond: match item.charge.detail {
-                crate::algorithm::Detail::Calendar(calendar) => calendar.subsecond(),
-                _ => 0,
+            wait: Some(balance.wait).filter(|wait| *wait == 0 || !item.charge.is_forever()),
+            refill: if item.charge.is_forever() { 0 } else { balance.refill },
+            at: balance.at,
+            calendar: if let Detail::Calendar(calendar) = item.charge.detail {
+                Some(calendar)
+            } else {
+                None
             },
+            is_soft: item.charge.is_soft,
         }
     }
 
@@ -77,13 +82,40 @@ impl LimitStatus {
         self.capacity
     }
 
-    /// The limit's window. A `concurrent` limit and a ban have none.
+    /// The limit's window. A `concurrent` limit, a ban and one that lasts forever have none.
     ///
     /// A calendar's is the most days that its unit has, so 31 for a month.
     #[must_use]
     pub fn window(&self) -> Option<Duration> {
         let limit = &self.definition.limits[self.index];
-        limit.kind.has_window().then(|| Duration::from_micros(limit.window))
+        (limit.kind.has_window() && !self.is_forever()).then(|| Duration::from_micros(limit.window))
+    }
+
+    /// The period in use of a `calendar` or a `fixed` window, whose meter events add up to what is [used](Self::used).
+    #[must_use]
+    pub fn period(&self) -> Option<Range<SystemTime>> {
+        let limit = &self.definition.limits[self.index];
+        let [start, end] = match self.calendar {
+            Some(calendar) => {
+                calendar.period(self.at, (self.refill > 0).then(|| self.at + self.refill))
+            }
+            None if limit.kind.turns() && !self.is_forever() => {
+                let start = self.at - self.at % limit.window;
+                [start, start + limit.window]
+            }
+            None => return None,
+        };
+        Some(system_time(start)..system_time(end))
+    }
+
+    /// Whether the limit only counts, and never denies.
+    #[must_use]
+    pub fn is_soft(&self) -> bool {
+        self.is_soft
+    }
+
+    pub(crate) fn is_forever(&self) -> bool {
+        self.definition.limits[self.index].description.is_forever()
     }
 
     /// How much is used. Overspend can make it more than the [`capacity`](Self::capacity).
@@ -104,7 +136,7 @@ impl LimitStatus {
         self.wait.map(Duration::from_micros)
     }
 
-    /// How long until some of what is used comes back, or zero if nothing is used.
+    /// How long until some of what is used comes back, or zero if nothing is used or nothing ever does.
     #[must_use]
     pub fn refill(&self) -> Duration {
         Duration::from_micros(self.refill)
@@ -167,10 +199,11 @@ impl Usage {
         &self.limits
     }
 
-    /// The least that any limit has left, or `None` if no limit applies. A blocked caller has 0.
+    /// The least that any limit has left, or `None` if no limit applies. Soft ones do not count. A blocked caller has 0.
     #[must_use]
     pub fn remaining(&self) -> Option<u64> {
-        self.block.map(|_| 0).or_else(|| self.limits.iter().map(LimitStatus::remaining).min())
+        let hard = self.limits.iter().filter(|limit| !limit.is_soft);
+        self.block.map(|_| 0).or_else(|| hard.map(LimitStatus::remaining).min())
     }
 
     /// How long until a call fits every limit: zero if it does, and `None` if it never will.
@@ -204,15 +237,22 @@ mod serialize {
     use serde::ser::{Serialize, SerializeStruct, Serializer};
 
     use super::{LimitStatus, Usage};
-    use crate::time::{MILLISECOND, micros};
+    use crate::time::{MILLISECOND, micros, rfc_3339};
 
-    /// A struct of `id`, `number`, `capacity`, `used`, `remaining`, `window_ms`, `wait_ms` and
-    /// `refill_ms`. Times are rounded up, and are null where the method gives `None`. Needs the
-    /// `serde` feature.
+    #[derive(serde::Serialize)]
+    struct Period {
+        start: String,
+        end: String,
+    }
+
+    /// A struct of `id`, `number`, `capacity`, `used`, `remaining`, `window_ms`, `wait_ms`, `refill_ms`
+    /// and `period`, and for a soft limit `soft`. Spans are rounded up, and a period has its `start` and
+    /// `end` in RFC 3339. Each is null where the method gives `None`. Needs the `serde` feature.
     impl Serialize for LimitStatus {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             let millis = |time| micros(time).div_ceil(MILLISECOND);
-            let mut fields = serializer.serialize_struct("LimitStatus", 8)?;
+            let mut fields =
+                serializer.serialize_struct("LimitStatus", 9 + usize::from(self.is_soft))?;
             fields.serialize_field("id", self.id())?;
             fields.serialize_field("number", &self.number)?;
             fields.serialize_field("capacity", &self.capacity)?;
@@ -221,6 +261,13 @@ mod serialize {
             fields.serialize_field("window_ms", &self.window().map(millis))?;
             fields.serialize_field("wait_ms", &self.wait().map(millis))?;
             fields.serialize_field("refill_ms", &millis(self.refill()))?;
+            let period = self
+                .period()
+                .map(|period| Period { start: rfc_3339(period.start), end: rfc_3339(period.end) });
+            fields.serialize_field("period", &period)?;
+            if self.is_soft {
+                fields.serialize_field("soft", &true)?;
+            }
             fields.end()
         }
     }

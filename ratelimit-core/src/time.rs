@@ -8,6 +8,8 @@ pub(crate) type Micros = u64;
 pub(crate) const MILLISECOND: Micros = 1_000;
 pub(crate) const SECOND: Micros = 1_000_000;
 pub(crate) const DAY: Micros = 86_400 * SECOND;
+/// The window of a limit that never refills.
+pub(crate) const FOREVER: Micros = crate::grammar::FOREVER_MILLIS * MILLISECOND;
 
 #[inline]
 pub(crate) fn micros(duration: Duration) -> Micros {
@@ -17,6 +19,16 @@ pub(crate) fn micros(duration: Duration) -> Micros {
 #[inline]
 pub(crate) fn since_epoch(time: SystemTime) -> Micros {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, micros)
+}
+
+pub(crate) fn system_time(time: Micros) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_micros(time)
+}
+
+/// Returns a time as RFC 3339 has it, in UTC and to the millisecond.
+#[cfg(feature = "serde")]
+pub(crate) fn rfc_3339(time: SystemTime) -> String {
+    format!("{:.3}", jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::MAX))
 }
 
 /// Returns a duration in its largest units, such as `1h30m`.

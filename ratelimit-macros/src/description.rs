@@ -2,7 +2,7 @@
 // line all describe a policy so. The core compiles this file too, through `description!`.
 
 use crate::grammar::{
-    Counts, Kind, MAX_LIMITS, MAX_STEPS, check_field, check_limit_name, check_name,
+    Counts, FOREVER_MILLIS, Kind, MAX_LIMITS, MAX_STEPS, check_field, check_limit_name, check_name,
 };
 
 /// All that a policy says, but for its numbers and the options of one call.
@@ -15,8 +15,11 @@ pub struct Description {
     pub limits: Vec<LimitDescription>,
     pub partition: Option<String>,
     pub prefetch: bool,
+    pub metered: bool,
     /// Whether limits have their own costs, and those are written differently.
     pub costs_differ: bool,
+    /// The field of the context that holds the call's cost, in a policy read from data.
+    pub cost_field: Option<String>,
 }
 
 #[doc(hidden)]
@@ -38,6 +41,7 @@ pub struct LimitDescription {
     pub cost: Option<Source>,
     pub zone: Option<Source>,
     pub anchor: Option<Source>,
+    pub soft: Option<Source>,
 }
 
 /// Where one of a limit's values comes from.
@@ -48,6 +52,9 @@ pub enum Source {
     Constant,
     /// It may differ from call to call.
     Computed,
+    /// It is this field of the call's context.
+    #[allow(dead_code, reason = "only a policy read from data has one")]
+    Field(String),
 }
 
 /// A rule that a description breaks.
@@ -87,7 +94,13 @@ impl Description {
             let problem = format!("it is partitioned by {field:?}, so `{id}` must name that field");
             return Err(("per", problem));
         }
-        if self.prefetch && !limit.kind.can_prefetch() {
+        if limit.is_forever() && self.name.is_none() {
+            let problem = format!(
+                "`{id}` must outlast any renaming of the function: name the policy, as in `name = \"credit\"`"
+            );
+            return Err(("window", problem));
+        }
+        if self.prefetch && (limit.is_forever() || !limit.kind.can_prefetch()) {
             let remedy = "remove `prefetch`, or move that limit to another policy";
             return Err(("kind", format!("`{id}` cannot be prefetched: {remedy}")));
         }
@@ -98,7 +111,7 @@ impl Description {
 impl LimitDescription {
     /// Returns a limit with a constant number, and none of the options.
     pub(crate) fn new(fields: Vec<String>, kind: Kind, window: u64) -> Self {
-        let (member, name, steps, burst, cost, zone, anchor) = Default::default();
+        let (member, name, steps, burst, cost, zone, anchor, soft) = Default::default();
         let number = Source::Constant;
         Self {
             fields: Vec::new(),
@@ -112,8 +125,13 @@ impl LimitDescription {
             cost,
             zone,
             anchor,
+            soft,
         }
         .per(fields)
+    }
+
+    pub(crate) fn is_forever(&self) -> bool {
+        self.window == FOREVER_MILLIS
     }
 
     pub(crate) fn per(self, mut fields: Vec<String>) -> Self {
@@ -141,7 +159,7 @@ impl LimitDescription {
         shape
     }
 
-    fn check(&self) -> Result<(), (&'static str, String)> {
+    pub(crate) fn check(&self) -> Result<(), (&'static str, String)> {
         let Self { fields, kind, member, steps, .. } = self;
         self.name
             .as_deref()
@@ -165,6 +183,20 @@ impl LimitDescription {
         } else if (self.zone.is_some() || self.anchor.is_some()) && !kind.has_periods() {
             let key = if self.zone.is_some() { "zone" } else { "anchor" };
             (key, "has a zone or an anchor, which only a calendar can have".into())
+        } else if self.soft.is_some() && !kind.can_be_soft() {
+            (
+                "soft",
+                "cannot be soft: use `sliding`, `fixed` or `calendar`, or remove `soft`".into(),
+            )
+        } else if let Some(field) = fields
+            .iter()
+            .find(|field| self.is_forever() && ["ip", "client_id"].contains(&&***field))
+        {
+            let remedy = "count it by `user` or by your tenant";
+            (
+                "per",
+                format!("never expires, so by `{field}` strangers could fill the store: {remedy}"),
+            )
         } else if member.is_some() != (kind.counts() == Counts::Values) {
             ("of", "must name a field to count if it is `distinct`, and no other may".into())
         } else if !steps.is_empty() && !kind.has_steps() {

@@ -221,7 +221,7 @@ impl<'a> Emitter<'a> {
             let variant = format_ident!("{}", format!("{source:?}"));
             quote!(#private::Source::#variant)
         };
-        let Description { name, limits, partition, prefetch, costs_differ } =
+        let Description { name, limits, partition, prefetch, metered, costs_differ, .. } =
             self.options.describe();
         let limits = limits.iter().map(|limit| {
             let LimitDescription { window, steps, .. } = limit;
@@ -229,19 +229,20 @@ impl<'a> Emitter<'a> {
             let kind = format_ident!("{}", format!("{:?}", limit.kind));
             let [member, name] =
                 [&limit.member, &limit.name].map(|it| option(it.as_ref().map(text)));
-            let [burst, cost, zone, anchor] =
-                [&limit.burst, &limit.cost, &limit.zone, &limit.anchor]
+            let [burst, cost, zone, anchor, soft] =
+                [&limit.burst, &limit.cost, &limit.zone, &limit.anchor, &limit.soft]
                     .map(|it| option(it.as_ref().map(source)));
             quote!(#private::LimitDescription {
                 fields: ::std::vec![#(#fields),*], kind: #private::Kind::#kind, window: #window,
                 member: #member, name: #name, steps: ::std::vec![#(#steps),*],
-                number: #number, burst: #burst, cost: #cost, zone: #zone, anchor: #anchor,
+                number: #number, burst: #burst, cost: #cost, zone: #zone, anchor: #anchor, soft: #soft,
             })
         });
         let [name, partition] = [name, partition].map(|it| option(it.as_ref().map(text)));
         quote!(#private::Description {
             name: #name, limits: ::std::vec![#(#limits),*], partition: #partition,
-            prefetch: #prefetch, costs_differ: #costs_differ,
+            prefetch: #prefetch, metered: #metered, costs_differ: #costs_differ,
+            cost_field: ::core::option::Option::None,
         })
     }
 
@@ -268,8 +269,12 @@ impl<'a> Emitter<'a> {
         let computed = is_computed(options.cost.as_ref()).then(|| quote!(.computed_cost()));
         let internal = options.internal.as_ref().map(|_| quote!(.internal()));
         let permit = options.permit.as_ref().map(|_| quote!(.settled().direct()));
+        let soft = options.limits.iter().enumerate().filter_map(|(index, limit)| {
+            let is_soft = &limit.soft.as_ref()?.value;
+            Some(quote!(.soft(#index, #is_soft)))
+        });
         quote! {
-            #base #(.cost(#cost))* #(.count(#private::Count::#count))* #(.wait_millis(#wait))*
+            #base #(#soft)* #(.cost(#cost))* #(.count(#private::Count::#count))* #(.wait_millis(#wait))*
                 #(.on_store_failure(#private::OnStoreFailure::#failure))* #shadow #settled
                 #internal #permit #computed
         }

@@ -8,6 +8,8 @@ pub(crate) const MAX_NUMBER: u64 = 1_000_000_000_000;
 const MAX_MEMBERS: u64 = 1_000;
 /// The longest duration, in milliseconds.
 pub(crate) const MAX_MILLIS: u64 = 366 * 86_400_000;
+/// The window of `fixed(n, "forever")`. The first one lasts until the year 2223, and no store lets it expire.
+pub(crate) const FOREVER_MILLIS: u64 = 8_000_000_000_000;
 /// The most steps that a ban may have.
 pub(crate) const MAX_STEPS: usize = 16;
 /// Each unit of a calendar, and the most days that it has, in milliseconds. That serves as its window.
@@ -47,8 +49,6 @@ macro_rules! kinds {
         #[doc(hidden)]
         #[allow(unreachable_pub, reason = "the macros' expansion names it through the core")]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        // A whole word leaves no padding beside it in a charge, which is slow to copy.
-        #[repr(u64)]
         pub enum Kind {
             $($kind,)+
         }
@@ -130,6 +130,11 @@ impl Kind {
         self.has_cost() && !self.has_burst()
     }
 
+    /// Returns whether it can go on counting past its number, and deny nothing.
+    pub(crate) const fn can_be_soft(self) -> bool {
+        self.can_prefetch()
+    }
+
     /// Returns whether each charge comes back a window after its own date.
     pub(crate) const fn slides(self) -> bool {
         matches!(self.counts(), Counts::Cost | Counts::Values)
@@ -145,6 +150,11 @@ impl Kind {
 
     /// Reads the window of a limit of this kind as milliseconds.
     pub(crate) fn parse_window(self, text: &str) -> Result<u64, String> {
+        if text.trim().eq_ignore_ascii_case("forever") {
+            return (self.counts() == Counts::CostOnClock).then_some(FOREVER_MILLIS).ok_or_else(
+                || "only a fixed window can last forever: write `fixed(n, \"forever\")`".into(),
+            );
+        }
         if !self.has_periods() {
             return parse_millis(text);
         }
@@ -159,6 +169,9 @@ impl Kind {
 
     /// Returns the one spelling of a window that ids and keys use, such as `1h30m` or `month`.
     pub(crate) fn spell_window(self, millis: u64) -> String {
+        if millis == FOREVER_MILLIS {
+            return "forever".into();
+        }
         let period =
             PERIODS.into_iter().find(|(_, length)| self.has_periods() && *length == millis);
         period.map_or_else(|| spell_millis(millis), |(unit, _)| unit.into())

@@ -36,6 +36,7 @@ pub(crate) struct Options {
     pub(crate) shadow: Option<Keyed<()>>,
     pub(crate) internal: Option<Keyed<()>>,
     pub(crate) prefetch: Option<Keyed<()>>,
+    pub(crate) metered: Option<Keyed<()>>,
     /// The variable that the body has the permit in.
     pub(crate) permit: Option<Keyed<Ident>>,
     pub(crate) on_refusal: Option<Keyed<Expr>>,
@@ -64,6 +65,8 @@ impl Options {
             limits: self.limits.iter().map(Limit::describe).collect(),
             partition: self.partition_by.as_ref().map(|field| field.value.name.clone()),
             prefetch: self.prefetch.is_some(),
+            metered: self.metered.is_some(),
+            cost_field: None,
             costs_differ: costs.any(|cost| Some(text(cost)) != first),
         }
     }
@@ -95,6 +98,7 @@ pub(crate) struct Limit {
     pub(crate) name: Option<Keyed<LitStr>>,
     pub(crate) zone: Option<Keyed<Expr>>,
     pub(crate) anchor: Option<Keyed<Expr>>,
+    pub(crate) soft: Option<Keyed<Expr>>,
     /// How long a ban lasts at each step.
     pub(crate) steps: Vec<u64>,
 }
@@ -114,13 +118,14 @@ impl Limit {
             cost: given(&self.cost),
             zone: given(&self.zone),
             anchor: given(&self.anchor),
+            soft: given(&self.soft),
             ..LimitDescription::new(self.fields.clone(), self.kind, self.window.unwrap_or(0))
         }
     }
 
     /// Returns where the option with this name is written, or else the limit itself.
     pub(crate) fn span_of(&self, key: &str) -> Span {
-        let keys = [&self.burst, &self.cost, &self.zone, &self.anchor];
+        let keys = [&self.burst, &self.cost, &self.zone, &self.anchor, &self.soft];
         let keys = keys.into_iter().flatten().map(|given| &given.key);
         let mut keys = keys.chain(self.name.iter().map(|name| &name.key));
         keys.find(|written| *written == key).unwrap_or(&self.key).span()

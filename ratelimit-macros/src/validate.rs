@@ -86,6 +86,7 @@ fn borrowed_policy(options: &Options) -> Result<()> {
         key(options.name.as_ref()),
         key(options.partition_by.as_ref()),
         key(options.prefetch.as_ref()),
+        key(options.metered.as_ref()),
     ];
     match misplaced.into_iter().flatten().next() {
         Some(key) => {
@@ -129,7 +130,8 @@ fn limits(options: &Options) -> Result<()> {
         if limit.kind.has_periods() {
             calendar(limit)?;
         }
-        number(&limit.number, 1, limit.kind.max_number())?;
+        limit.soft.iter().try_for_each(|soft| flag(&soft.value))?;
+        number(&limit.number, limit.soft.is_none().into(), limit.kind.max_number())?;
         limit.burst.iter().try_for_each(|burst| number(&burst.value, 1, MAX_NUMBER))?;
         limit.cost.iter().try_for_each(|cost| number(&cost.value, 0, MAX_NUMBER))?;
     }
@@ -167,6 +169,15 @@ fn calendar(limit: &Limit) -> Result<()> {
         None => "give its IANA name, such as \"Europe/Berlin\"".into(),
     };
     Err(Error::new(zone.span(), format!("unknown time zone: {remedy}")))
+}
+
+fn flag(expr: &Expr) -> Result<()> {
+    match bare(expr) {
+        Expr::Lit(ExprLit { lit, .. }) if !matches!(lit, Lit::Bool(_)) => {
+            Err(Error::new_spanned(expr, "expected a `bool`: or write `soft` alone"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Checks a literal. The core checks computed numbers on each call.

@@ -10,10 +10,10 @@ use super::interface::{Algorithm, Balance, Charge, Header, Issuer, Receipt, Stam
 use super::members::{Concurrent, Distinct};
 use super::sliding::Sliding;
 use crate::grammar::Kind;
-use crate::time::Micros;
+use crate::time::{FOREVER, Micros};
 
 /// The most that a counter records as used. Overspend beyond it is dropped, to stay exact in Lua.
-const MAX_USED: u64 = 100_000_000_000_000;
+pub(crate) const MAX_USED: u64 = 100_000_000_000_000;
 
 /// Defines all that depends on the list of algorithms. Each type is named like its `Kind`.
 macro_rules! algorithms {
@@ -145,7 +145,7 @@ impl Counter {
         });
     }
 
-    /// Advances, takes on the charge's numbers, and returns whether the charge fits.
+    /// Advances, takes on the charge's numbers, and returns whether the charge is within them.
     #[inline(always)]
     pub(crate) fn prepare(&mut self, charge: &Charge, now: Micros) -> bool {
         with_algorithm!(&mut self.state, algorithm => {
@@ -166,7 +166,7 @@ impl Counter {
     #[inline(always)]
     pub(crate) fn wait(&self, charge: &Charge, now: Micros) -> Micros {
         let excess = (self.header.used + charge.cost).saturating_sub(charge.capacity);
-        if excess == 0 || with_algorithm!(&self.state, algorithm => algorithm.holds(charge)) {
+        if excess == 0 || charge.is_soft || with_algorithm!(&self.state, it => it.holds(charge)) {
             return 0;
         }
         self.time_to_free(excess, now)
@@ -175,7 +175,7 @@ impl Counter {
     #[inline(always)]
     pub(crate) fn balance(&self, wait: Micros, now: Micros) -> Balance {
         let refill = if self.header.used == 0 { 0 } else { self.time_to_free(1, now) };
-        Balance { used: self.header.used, wait, refill }
+        Balance { used: self.header.used, wait, refill, at: now }
     }
 
     /// Returns what a check would find used, and changes nothing.
@@ -247,9 +247,13 @@ impl Counter {
         self.header.used == 0 && !with_algorithm!(&self.state, algorithm => algorithm.remembers())
     }
 
+    pub(crate) fn is_forever(&self) -> bool {
+        self.header.window == FOREVER
+    }
+
     /// Returns the share that is used, in 2^-32ths, or `None` if the counter holds slots.
     pub(crate) fn share_used(&self) -> Option<u128> {
-        let share = (u128::from(self.header.used) << 32) / u128::from(self.header.capacity);
+        let share = (u128::from(self.header.used) << 32) / u128::from(self.header.capacity.max(1));
         (!matches!(self.state, State::Concurrent(_))).then_some(share)
     }
 

@@ -1,5 +1,5 @@
 -- The fixed window. The one record holds the time of the latest charge, which says which window is
--- being counted.
+-- being counted. A window that lasts forever holds 0, so that no step of a clock makes it garbage.
 local function end_of_window(at, window)
   return at - at % window + window
 end
@@ -14,12 +14,13 @@ local function apply(value, charge, cost)
         at, ends_at, generation = now, end_of_window(now, window), new_generation()
       end
       if not charge.keeps_numbers then capacity = charge.capacity end
-      if at < now and cost > 0 then at = now end
+      if at < now and cost > 0 and window < FOREVER then at = now end
       return pack(FIRST, LETTER, generation, capacity, used + cost, at), used + cost, ends_at - now
     end
   end
   if cost == 0 then return false, 0, 0 end
-  return pack(FIRST, LETTER, new_generation(), charge.capacity, cost, now), cost, end_of_window(now, window) - now
+  local at = window < FOREVER and now or 0
+  return pack(FIRST, LETTER, new_generation(), charge.capacity, cost, at), cost, end_of_window(now, window) - now
 end
 
 local fixed = { apply = apply }

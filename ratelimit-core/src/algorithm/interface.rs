@@ -2,7 +2,7 @@
 
 use crate::calendar::Calendar;
 use crate::grammar::Kind;
-use crate::time::Micros;
+use crate::time::{FOREVER, Micros};
 
 /// What `concurrent` and `distinct` count: a running call's id, or the digest of a value.
 pub(crate) type Member = [u8; 16];
@@ -11,12 +11,14 @@ pub(crate) type Member = [u8; 16];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Charge {
     pub(crate) kind: Kind,
+    /// Whether it fits whatever is used.
+    pub(crate) is_soft: bool,
     pub(crate) window: Micros,
-    /// The limit's number. Stores are never given 0.
+    /// The limit's number. Stores are given 0 only if it is soft.
     pub(crate) number: u64,
     /// The most that can be in use: a bucket's burst, and otherwise the number.
     pub(crate) capacity: u64,
-    /// This is at most the capacity in a check, and at most 1 where members are counted.
+    /// This is at most the capacity in a check, unless it is soft, and at most 1 where members are counted.
     pub(crate) cost: u64,
     pub(crate) detail: Detail,
 }
@@ -26,6 +28,8 @@ pub(crate) struct Charge {
 pub(crate) enum Detail {
     None,
     Member(Member),
+    /// The slot of a call that has been handed over, which nobody renews.
+    Lease(Member),
     Calendar(Calendar),
     /// The charge is a prefetched slice, which may be spent for this long.
     #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Redis is prefetched"))]
@@ -35,7 +39,14 @@ pub(crate) enum Detail {
 impl Charge {
     /// Returns the member. Without one, it is one that no counter has.
     pub(crate) fn member(&self) -> Member {
-        if let Detail::Member(member) = self.detail { member } else { Member::default() }
+        match self.detail {
+            Detail::Member(member) | Detail::Lease(member) => member,
+            _ => Member::default(),
+        }
+    }
+
+    pub(crate) fn is_forever(&self) -> bool {
+        self.window == FOREVER
     }
 }
 
@@ -47,9 +58,15 @@ pub(crate) struct Balance {
     pub(crate) wait: Micros,
     /// How long until some of what is used comes back.
     pub(crate) refill: Micros,
+    /// The time that those two count from, by the store's clock.
+    pub(crate) at: Micros,
 }
 
 impl Balance {
+    pub(crate) fn empty(at: Micros) -> Self {
+        Self { at, ..Self::default() }
+    }
+
     #[inline]
     pub(crate) fn fits(&self) -> bool {
         self.wait == 0
@@ -76,7 +93,6 @@ pub(crate) struct Stamp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Issuer {
     Memory,
-    #[cfg(feature = "redis")]
     Redis,
 }
 

@@ -1,12 +1,11 @@
 //! A set of members: the running calls of `concurrent`, or the values that `distinct` has seen.
 
-use super::interface::{Algorithm, Charge, Header, Member, Receipt};
+use super::interface::{Algorithm, Charge, Detail, Header, Member, Receipt};
 #[cfg(feature = "redis")]
 use super::interface::{Balance, Column};
 use crate::time::{Micros, SECOND};
 
-/// In Redis a slot is a lease, which outlives its last renewal by this long.
-#[cfg(feature = "redis")]
+/// A lease outlives its last renewal by this long. In Redis every slot is one.
 pub(crate) const LEASE: Micros = 25 * SECOND;
 /// Nobody knows when a running call will end, so this stands in for the wait.
 const SLOT_WAIT: Micros = SECOND;
@@ -26,6 +25,8 @@ struct Entry {
     seen_at: Micros,
     /// Whether more than one call has charged it, so that no single refund may remove it.
     is_shared: bool,
+    /// Whether it is a slot that runs out, since its call has been handed over.
+    is_lease: bool,
 }
 
 impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
@@ -42,8 +43,10 @@ impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
         if EXPIRE {
             let expired = self.0.partition_point(|entry| entry.seen_at + header.window <= now);
             self.0.drain(..expired);
-            header.used = self.0.len() as u64;
+        } else {
+            self.0.retain(|entry| !entry.is_lease || now < entry.seen_at + LEASE);
         }
+        header.used = self.0.len() as u64;
     }
 
     #[inline(never)]
@@ -62,7 +65,8 @@ impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
     fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros) {
         let member = charge.member();
         let is_shared = self.position(member).map(|index| self.0.remove(index)).is_some();
-        self.0.push(Entry { member, seen_at: now, is_shared });
+        let is_lease = matches!(charge.detail, Detail::Lease(_));
+        self.0.push(Entry { member, seen_at: now, is_shared, is_lease });
         header.used = self.0.len() as u64;
     }
 
@@ -98,7 +102,8 @@ impl<const EXPIRE: bool> Algorithm for Members<EXPIRE> {
         let entry = |record: &Vec<u128>| {
             let [seen_at, is_shared, member] = record[..] else { return None };
             let member = member.to_be_bytes();
-            Some(Entry { member, seen_at: seen_at.try_into().ok()?, is_shared: is_shared != 0 })
+            let (seen_at, is_shared) = (seen_at.try_into().ok()?, is_shared != 0);
+            Some(Entry { member, seen_at, is_shared, is_lease: !EXPIRE })
         };
         let mut entries: Vec<_> = records.iter().map(entry).collect::<Option<_>>()?;
         if entries.len() as u64 != header.used || !entries.is_sorted_by_key(|entry| entry.seen_at) {

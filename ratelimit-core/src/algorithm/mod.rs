@@ -15,13 +15,9 @@ mod sliding;
 
 #[cfg(feature = "redis")]
 pub(crate) use self::bucket::CHARGED_MODULUS;
-pub(crate) use self::counter::Counter;
-pub(crate) use self::interface::{Balance, Charge, Detail, Member, Receipt};
+pub(crate) use self::counter::{Counter, MAX_USED};
+pub(crate) use self::interface::{Balance, Charge, Detail, Issuer, Member, Receipt, Stamp};
 #[cfg(all(feature = "redis", feature = "overrides"))]
 pub(crate) use self::sliding::PARTS as SLIDING_PARTS;
 #[cfg(feature = "redis")]
-pub(crate) use self::{
-    counter::Stored,
-    interface::{Column, Issuer, Stamp},
-    members::LEASE,
-};
+pub(crate) use self::{counter::Stored, interface::Column, members::LEASE};

@@ -39,7 +39,6 @@ impl<'a> Layers<'a> {
     }
 
     /// Returns the whole text of what a limit on `field` counts by.
-    #[cfg(feature = "redis")]
     pub(crate) fn text(self, field: &Field) -> Option<String> {
         let is_own = self.find(&field.place).is_set() || field.builtin() != Some(Builtin::ClientId);
         let name = if is_own { field.name() } else { self.stand_in().name() };

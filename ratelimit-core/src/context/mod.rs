@@ -8,6 +8,7 @@ mod rate_context;
 mod scope;
 #[cfg(feature = "serde")]
 mod serde;
+mod snapshot;
 mod value;
 
 pub(crate) use self::field::{Builtin, Field};
@@ -17,4 +18,5 @@ pub(crate) use self::packed::Content;
 pub(crate) use self::packed::PackedValue;
 pub use self::rate_context::RateContext;
 pub use self::scope::Scoped;
+pub(crate) use self::snapshot::Snapshot;
 pub use self::value::{FieldValue, Value};

@@ -178,12 +178,12 @@ impl RateContext {
     }
 
     #[inline]
-    fn read(&self) -> &Fields {
+    pub(super) fn read(&self) -> &Fields {
         self.0.as_deref().unwrap_or(&NO_FIELDS)
     }
 
     #[inline]
-    fn write(&mut self) -> &mut Fields {
+    pub(super) fn write(&mut self) -> &mut Fields {
         match &mut self.0 {
             Some(fields) => fields,
             none => none.insert(Fields::boxed()),

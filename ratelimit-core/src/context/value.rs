@@ -136,12 +136,13 @@ macro_rules! values {
             #[inline(always)]
             fn to_value(&self) -> Value {
                 let $this = self;
-                $converted.to_value()
+                ($converted).to_value()
             }
         }
     )+};
 }
 
+values!(flag => if *flag { "true" } else { "false" }, for bool);
 values!(text => text[..], for String, Cow<'_, str>);
 values!(address => IpAddr::from(*address), for Ipv4Addr, Ipv6Addr);
 values!(socket => socket.ip(), for SocketAddr);

@@ -55,6 +55,7 @@ impl Published {
             ("shadow", flag(options.shadow)),
             ("internal", flag(options.internal)),
             ("prefetch", flag(definition.description.prefetch)),
+            ("metered", flag(definition.description.metered)),
             ("on_store_failure", options.on_store_failure.map(|mode| word(&mode))),
             ("partition_by", definition.description.partition.clone()),
         ];

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::engine::{Engine, Mode};
+use super::engine::{Dormant, Engine, Mode};
 use super::limiter::Limiter;
 #[cfg(feature = "redis")]
 use super::redis_options::RedisOptions;
@@ -14,11 +14,12 @@ use crate::clock::Clock;
 use crate::fleet::Link;
 #[cfg(feature = "overrides")]
 use crate::overrides::{Live, Overrides, Source};
+use crate::permit::{Jobs, Outbox};
 #[cfg(feature = "redis")]
 use crate::store::redis::{RedisSettings, RedisStore};
 #[cfg(feature = "redis")]
 use crate::store::{LocalFallback, Prefetch, RememberedDenials};
-use crate::store::{MemoryStore, Store};
+use crate::store::{MemoryStore, Role, Store};
 use crate::telemetry::Monitor;
 use crate::{ConfigError, ManualClock, OnStoreFailure};
 
@@ -58,7 +59,7 @@ impl Limiter {
     /// A limiter that keeps up to a million counters in this process.
     #[must_use]
     pub fn memory() -> Self {
-        LimiterBuilder::new().memory_limiter()
+        Self::of(LimiterBuilder::new().memory_engine())
     }
 
     /// A limiter that keeps its counters in one Redis server. Needs the `redis` feature.
@@ -157,10 +158,13 @@ impl LimiterBuilder {
             ));
         }
         let limiter = match self.mode {
-            Mode::Disabled => Limiter::disabled(),
+            Mode::Disabled => {
+                let dormant = Arc::new(Dormant { clock: self.clock.clone(), ..Dormant::default() });
+                Limiter { engine: None, dormant: dormant.into() }
+            }
             #[cfg(feature = "redis")]
             Mode::Redis => Limiter::of(self.redis_engine()?),
-            _ => self.memory_limiter(),
+            _ => Limiter::of(self.memory_engine()),
         };
         #[cfg(feature = "overrides")]
         if let (Some(engine), Some(source)) = (&limiter.engine, self.overrides) {
@@ -174,12 +178,12 @@ impl LimiterBuilder {
         self.redis.settings(&self.clock, self.ipv6_prefix)
     }
 
-    fn memory_limiter(&self) -> Limiter {
+    fn memory_engine(&self) -> Engine {
         let builder = Self { clock: self.clock.unshared(), ..self.clone() };
         let monitor = Monitor::new(builder.clock.clone(), false);
         let cap = self.max_counters.unwrap_or(MAX_COUNTERS);
-        let store = MemoryStore::new(builder.clock.clone(), cap, monitor.report());
-        Limiter::of(builder.engine(store, monitor))
+        let store = MemoryStore::new(builder.clock.clone(), cap, Role::Store, monitor.report());
+        builder.engine(store, monitor)
     }
 
     /// Its store is Redis inside the local fallback, inside the remembered denials, inside prefetch.
@@ -188,7 +192,7 @@ impl LimiterBuilder {
         let monitor = Monitor::new(self.clock.clone(), true);
         let redis = RedisStore::new(self.redis_settings()?, monitor.report());
         let cap = self.max_counters.unwrap_or(MAX_COUNTERS_BEHIND_REDIS);
-        let local = MemoryStore::new(self.clock.clone(), cap, monitor.report());
+        let local = MemoryStore::new(self.clock.clone(), cap, Role::Fallback, monitor.report());
         let fallback = LocalFallback::new(redis.clone(), Arc::clone(&local));
         let denials = RememberedDenials::new(fallback, local, self.clock.clone());
         let store = Prefetch::new(denials, self.clock.clone());
@@ -220,7 +224,20 @@ impl LimiterBuilder {
             #[cfg(feature = "overrides")]
             overrides: Live::new(self.clock.clone()).telling(&waiters),
             waiters,
+            outbox: Outbox::new(self.clock.clone()),
+            jobs: Jobs::new(),
         }
+    }
+}
+
+impl Dormant {
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        let builder = || LimiterBuilder {
+            mode: Mode::Disabled,
+            clock: self.clock.clone(),
+            ..LimiterBuilder::new()
+        };
+        self.engine.get_or_init(|| Arc::new(builder().memory_engine()))
     }
 }
 

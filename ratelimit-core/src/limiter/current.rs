@@ -21,7 +21,7 @@ static FROM_ENV: OnceLock<Limiter> = OnceLock::new();
 /// This is where the attribute's expansion enters the core.
 #[doc(hidden)]
 pub fn decide(call: &Call<'_>, fields: Option<&RateContext>) -> PendingDecision {
-    let decision = Limiter::with_current(|limiter| match &limiter.engine {
+    let decision = Limiter::with_current(|limiter| match limiter.engine_for(call.definition) {
         None => PendingDecision::ready(Ok(Permit::EMPTY)),
         Some(engine) => RateContext::with_current(fields, |context| engine.run(call, context)),
     });

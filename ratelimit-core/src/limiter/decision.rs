@@ -11,14 +11,12 @@ use crate::algorithm::Balance;
 use crate::context::Layers;
 use crate::decision_log::DecisionLog;
 use crate::error::{Error, Reason};
-use crate::permit::{Authority, Claim, GivenAmounts, OpenCall, Permit};
+use crate::permit::{Authority, Backend, Claim, GivenAmounts, Jobs, OpenCall, Permit};
 use crate::policy::{Call, CallOptions, Definition};
 use crate::status::LimitStatus;
 use crate::store::{
-    Action, Answer, BoxFuture, Confirmation, Decision, Effect, Item, LaterOutcome, Outcome,
-    Request, Settlement, Wants,
+    Action, Answer, BoxFuture, Decision, Item, LaterOutcome, Outcome, Request, Wants,
 };
-use crate::time::Micros;
 use crate::{background, telemetry};
 
 /// How far a call has come when it starts to wait.
@@ -33,8 +31,35 @@ enum FirstTry {
 
 impl Engine {
     /// Takes a call through all four steps. It needs a future only to wait for the store or for room.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn run(self: &Arc<Self>, call: &Call<'_>, context: Layers<'_>) -> PendingDecision {
+        if call.definition.needs_preparing {
+            return self.prepare_and_run(call, context);
+        }
+        self.run_prepared(call, context)
+    }
+
+    #[inline(never)]
+    fn prepare_and_run(self: &Arc<Self>, call: &Call<'_>, context: Layers<'_>) -> PendingDecision {
+        let (policy, is_metered) = (call.definition, call.definition.description.metered);
+        let room = if is_metered { self.outbox.check_room() } else { Ok(()) };
+        let prepared = room
+            .map_err(|reason| Error::new(policy, reason))
+            .and_then(|()| self.prepare(call, context, Purpose::Check));
+        match prepared {
+            Ok(None) => self.run_prepared(call, context),
+            Ok(Some(call)) => self.run_prepared(&call.borrow(), context),
+            Err(error) => {
+                // Not even shadow mode runs what cannot be billed.
+                let options =
+                    CallOptions { shadow: call.options.shadow && !is_metered, ..call.options };
+                PendingDecision::ready(refuse(policy, &options, error).map(|()| Permit::EMPTY))
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn run_prepared(self: &Arc<Self>, call: &Call<'_>, context: Layers<'_>) -> PendingDecision {
         let claim = || Claim::first(Arc::clone(self) as _, call, context);
         #[cfg(all(feature = "redis", feature = "overrides"))]
         if self.is_starting() {
@@ -45,7 +70,7 @@ impl Engine {
         if plan.may_wait() {
             return self.decide_or_wait(call, context, plan);
         }
-        self.decide(call, context, plan, || call.needs_permit().then(claim))
+        self.decide(call, context, plan, || call.needs_ledger().then(claim))
     }
 
     /// Takes one of a process's first calls through the steps, once the shared overrides are known.
@@ -70,7 +95,7 @@ impl Engine {
         plan: &mut Plan,
         claim: impl FnOnce() -> Option<Claim>,
     ) -> PendingDecision {
-        let refusal = plan.refusal(call.definition);
+        let refusal = plan.refusal(call.definition, || self.moment().date());
         let request = &self.request(call, context, plan, Action::Check(plan.check(call)));
         if let Some(error) = refusal {
             return PendingDecision::ready(report(request, &plan.options, Err(error), claim));
@@ -119,7 +144,8 @@ impl Engine {
     ) -> Result<Permit, Error> {
         let Ok(runtime) = background::runtime() else { return decision.await };
         background::timeout(runtime, self.shadow_wait, &mut decision).await.unwrap_or_else(|_| {
-            runtime.spawn(decision);
+            let busy = self.jobs.busy();
+            runtime.spawn(async { (decision.await.map(drop), drop(busy)) });
             Ok(Permit::new(call))
         })
     }
@@ -138,7 +164,7 @@ impl Engine {
         {
             Some(Answer::Now(ref outcome @ Ok(Decision { is_admitted: true, .. }))) => {
                 let (verdict, claim) =
-                    (self.verdict(request, outcome), || call.needs_permit().then(claim));
+                    (self.verdict(request, outcome), || call.needs_ledger().then(claim));
                 return PendingDecision::ready(report(request, &plan.options, verdict, claim));
             }
             Some(answer) => FirstTry::Made(replace(plan, Plan::new(call.options)), answer),
@@ -218,7 +244,7 @@ impl Engine {
 
     /// Returns the store's decision if it admits the call, and otherwise the error for its caller.
     #[inline(always)]
-    fn verdict<'a>(
+    pub(super) fn verdict<'a>(
         &self,
         request: &Request<'_>,
         outcome: &'a Outcome,
@@ -299,16 +325,8 @@ pub(super) fn refuse(
 }
 
 impl Authority for Engine {
-    fn now(&self) -> Micros {
-        self.clock.wall()
-    }
-
-    fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
-        let confirmation = self.store.settle(settlement);
-        let refunds =
-            settlement.changes.iter().filter(|change| matches!(change.effect, Effect::Refund(_)));
-        refunds.for_each(|refund| self.waiters.room_freed(&refund.item.key));
-        confirmation
+    fn jobs(&self) -> &Arc<Jobs> {
+        &self.jobs
     }
 
     fn extend(
@@ -328,9 +346,5 @@ impl Authority for Engine {
                 }
             }
         })
-    }
-
-    fn mistake(&self, policy: &Definition, problem: &str) {
-        self.monitor.invalid_settlement(policy, problem);
     }
 }

@@ -1,14 +1,15 @@
 //! The limiter, and what it can be asked directly.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::engine::{Engine, Mode};
+use super::engine::{Dormant, Engine, Mode};
 use super::planning::{Plan, Purpose};
 use crate::error::{Error, Reason};
 use crate::grammar::MAX_MILLIS;
-use crate::policy::Call;
+use crate::permit::Backend;
+use crate::policy::{Call, Definition};
 use crate::store::{Action, Decision};
 use crate::time::{MILLISECOND, micros};
 use crate::{Health, Permit, Policy, RateContext, Usage};
@@ -32,21 +33,47 @@ use crate::{Health, Permit, Policy, RateContext, Usage};
 /// assert_eq!(limiter.peek(&search, &ada).await?.remaining(), Some(30));
 /// # Ok(()) }
 /// ```
-#[derive(Clone)]
 pub struct Limiter {
     /// This is `None` when the limiter is disabled.
     pub(super) engine: Option<Arc<Engine>>,
+    /// This is made when a disabled limiter is first cloned or asked for its meter.
+    pub(super) dormant: OnceLock<Arc<Dormant>>,
+}
+
+impl Clone for Limiter {
+    fn clone(&self) -> Self {
+        let dormant = self
+            .engine
+            .as_ref()
+            .map_or_else(|| Arc::clone(self.dormant()).into(), |_| OnceLock::new());
+        Self { engine: self.engine.clone(), dormant }
+    }
 }
 
 impl Limiter {
-    /// A limiter that runs every body, and needs no context.
+    /// A limiter that runs every body, and needs no context. Its [`meter`](Self::meter) still has events.
     #[must_use]
     pub const fn disabled() -> Self {
-        Self { engine: None }
+        Self { engine: None, dormant: OnceLock::new() }
     }
 
     pub(super) fn of(engine: Engine) -> Self {
-        Self { engine: Some(Arc::new(engine)) }
+        Self { engine: Some(Arc::new(engine)), dormant: OnceLock::new() }
+    }
+
+    pub(super) fn dormant(&self) -> &Arc<Dormant> {
+        self.dormant.get_or_init(Arc::default)
+    }
+
+    /// Returns the engine that has a part in this policy's calls, if any has.
+    #[inline]
+    pub(super) fn engine_for(&self, policy: &Definition) -> Option<&Arc<Engine>> {
+        self.engine.as_ref().or_else(|| self.meter_engine().filter(|_| policy.description.metered))
+    }
+
+    #[inline]
+    fn meter_engine(&self) -> Option<&Arc<Engine>> {
+        self.engine.as_ref().or_else(|| self.dormant.get()?.engine.get())
     }
 
     /// Charges one call to every limit of the policy, or to none.
@@ -58,8 +85,8 @@ impl Limiter {
     /// If the call is over a limit, a field is missing, a number is invalid, or the store cannot
     /// decide: it has failed and the failure mode is `deny`, or the call is shed.
     pub async fn check(&self, policy: &Policy, context: &RateContext) -> Result<Permit, Error> {
-        let Some(engine) = &self.engine else { return Ok(Permit::EMPTY) };
         let call = policy.call();
+        let Some(engine) = self.engine_for(call.definition) else { return Ok(Permit::EMPTY) };
         engine.run(&Call { options: call.options.direct(), ..call }, context.into()).await
     }
 
@@ -81,7 +108,8 @@ impl Limiter {
     ) -> Result<(Usage, bool), Error> {
         match self.ask(call, context, Purpose::Peek, Action::Peek).await {
             Ok((plan, Decision { balances, degraded, .. })) => {
-                let limits = plan.statuses(call.definition, &balances);
+                let now = self.engine.as_ref().map_or(0, |engine| engine.moment().date());
+                let limits = plan.statuses(call.definition, &balances, now);
                 Ok((
                     Usage { limits, is_degraded: degraded.is_some(), block: None },
                     plan.options.shadow,
@@ -96,7 +124,7 @@ impl Limiter {
 
     /// Clears the counters that a call with this context would be charged to, shared ones too.
     ///
-    /// It also lifts the caller's bans, and forgets their steps.
+    /// It also lifts the caller's bans, and forgets their steps. It passes over a limit that lasts forever.
     ///
     /// # Errors
     ///
@@ -148,14 +176,14 @@ impl Limiter {
             return Err(invalid(format!("a ban of {duration:?} is too long: use at most 366d")));
         }
         if length > 0 {
-            self.ask(policy.call(), context, Purpose::Ban(index), Action::Ban(Some(length)))
+            self.ask(policy.call(), context, Purpose::Counter(index), Action::Ban(Some(length)))
                 .await?;
         }
         Ok(())
     }
 
-    /// Waits until Redis has every settlement and every release of a slot so far. Call it at shutdown,
-    /// once the last permit is dropped.
+    /// Waits until Redis has every settlement and every release of a slot so far, and every meter event is
+    /// acknowledged. Call it at shutdown, once the last permit is dropped.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -169,11 +197,11 @@ impl Limiter {
     ///
     /// # Errors
     ///
-    /// Within five seconds if Redis has not confirmed them all, in which case they are still being
+    /// Within five seconds if some are left, in which case they are still being
     /// tried. Also if a settlement has been lost since the last flush.
     pub async fn flush(&self) -> Result<(), Error> {
-        let Some(engine) = &self.engine else { return Ok(()) };
-        engine.store.flush().await.map_err(|error| Error::without_policy(Reason::NotFlushed(error)))
+        let Some(engine) = self.meter_engine() else { return Ok(()) };
+        engine.flush().await.map_err(|error| Error::without_policy(Reason::NotFlushed(error)))
     }
 
     /// Tries the store, and says how it is doing. A failing Redis node is reported without waiting.
@@ -181,7 +209,7 @@ impl Limiter {
     /// The first time, it also waits for the shared overrides, so await it once before you serve
     /// to spare the first calls that wait.
     pub async fn health(&self) -> Health {
-        let Some(engine) = &self.engine else { return Health::default() };
+        let Some(engine) = self.meter_engine() else { return Health::default() };
         let mut health = Health::default();
         #[cfg(feature = "redis")]
         let has_overrides = engine.fleet.as_ref().map(crate::fleet::Link::first_read);
@@ -191,6 +219,8 @@ impl Limiter {
             has_overrides.await;
         }
         engine.monitor.report_health(&mut health);
+        engine.outbox.report_health(&mut health);
+        health.pending_changes += engine.jobs.waiting();
         #[cfg(feature = "overrides")]
         engine.overrides.report_health(&mut health);
         health
@@ -208,21 +238,20 @@ impl Limiter {
     }
 
     /// Plans a call, and has the store act on its counters.
-    async fn ask(
+    pub(super) async fn ask(
         &self,
         call: Call<'_>,
         context: &RateContext,
         purpose: Purpose<'_>,
         action: Action,
-    ) -> Result<(Plan, Decision), Error> {
-        let mut plan = Plan::new(call.options);
-        self.engine
-            .iter()
-            .for_each(|engine| engine.plan(&mut plan, &call, context.into(), purpose));
-        plan.error.take().map_or(Ok(()), Err)?;
-        let Some(engine) = self.engine.as_ref().filter(|_| !plan.items.is_empty()) else {
-            return Ok((plan, Decision::admitted(0)));
+    ) -> Result<(Box<Plan>, Decision), Error> {
+        let Some(engine) = &self.engine else {
+            return Ok((Box::new(Plan::new(call.options)), Decision::admitted(0)));
         };
+        let plan = engine.plan_alone(&call, context, purpose)?;
+        if plan.items.is_empty() {
+            return Ok((plan, Decision::admitted(0)));
+        }
         let answer = engine.store.decide(&engine.request(&call, context.into(), &plan, action));
         let outcome = answer.outcome().await;
         // A reset or a ban holds in this process even if the store fails.

@@ -1,5 +1,6 @@
 //! Decides calls. Start with `decision.rs`, which has the whole way of one.
 
+mod billing;
 mod builder;
 mod current;
 mod decision;
@@ -7,12 +8,14 @@ mod engine;
 mod environment;
 #[cfg(all(feature = "redis", feature = "overrides"))]
 mod first_calls;
+mod flush;
 #[cfg(all(feature = "redis", feature = "overrides"))]
 mod inspector;
 #[expect(clippy::module_inception, reason = "the file is named for the type that it holds")]
 mod limiter;
 mod pending;
 mod planning;
+mod preparing;
 mod queues;
 #[cfg(feature = "redis")]
 mod redis_builder;

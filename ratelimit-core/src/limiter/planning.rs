@@ -1,7 +1,6 @@
 //! Works out which counters a call touches, and what it asks of each.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
@@ -12,10 +11,13 @@ use crate::context::{Field, Layers, PackedValue};
 use crate::decision_log::DecisionLog;
 use crate::error::{Error, Reason};
 use crate::grammar::{MAX_LIMITS, MAX_NUMBER};
-use crate::permit::{Amounts, Claim};
-use crate::policy::{Call, CallOptions, Definition, LimitDefinition, Number, Numbers};
+use crate::permit::{Amounts, Claim, new_id};
+use crate::policy::{
+    Call, CallOptions, Definition, LimitDefinition, Number, Numbers, OnStoreFailure,
+};
 use crate::status::LimitStatus;
 use crate::store::{Action, Check, Item, Key, Request, Wants};
+use crate::time::Micros;
 
 /// What a plan is made for.
 #[derive(Clone, Copy)]
@@ -24,9 +26,12 @@ pub(super) enum Purpose<'a> {
     Peek,
     /// To charge an admitted call these amounts more, and its other limits nothing.
     Extend(&'a Amounts),
+    /// To charge these amounts, whether or not they fit. It needs nothing of the other limits.
+    Charge(&'a Amounts),
+    Restore(&'a Amounts),
     Reset,
-    /// To start the ban with this index, which needs nothing of the other limits.
-    Ban(usize),
+    /// To find the counter of the limit with this index, whatever its numbers.
+    Counter(usize),
 }
 
 /// What a call asks, under the overrides of the moment.
@@ -38,6 +43,8 @@ pub(super) struct Plan {
     impossible: Vec<Item>,
     /// Why the call cannot be decided, or that its caller is blocked.
     pub(super) error: Option<Error>,
+    /// A bit for the index of each limit that an override has lifted, and that goes on counting.
+    lifted: u16,
     is_extension: bool,
     pub(super) skips_store: bool,
 }
@@ -50,6 +57,7 @@ impl Plan {
             items: ArrayVec::new(),
             impossible: Vec::new(),
             error: None,
+            lifted: 0,
             is_extension: false,
             skips_store: false,
         }
@@ -62,9 +70,13 @@ impl Plan {
 
     /// Returns why the call is refused whatever the counters hold, if it is.
     #[inline(always)]
-    pub(super) fn refusal(&mut self, policy: &Arc<Definition>) -> Option<Error> {
+    pub(super) fn refusal(
+        &mut self,
+        policy: &Arc<Definition>,
+        now: impl FnOnce() -> Micros,
+    ) -> Option<Error> {
         if self.error.is_none() && !self.impossible.is_empty() {
-            let limits = self.statuses(policy, &[]);
+            let limits = self.statuses(policy, &[], now());
             return Some(Error::new(policy, Reason::Limited { limits, is_degraded: false }));
         }
         self.error.take()
@@ -109,13 +121,14 @@ impl Plan {
         &self,
         policy: &Arc<Definition>,
         balances: &[Balance],
+        now: Micros,
     ) -> Vec<LimitStatus> {
         let mut limits: Vec<_> =
             LimitStatus::shown(policy, self.items.iter().zip(balances)).collect();
         for item in &self.impossible {
             let found = limits.binary_search_by_key(&item.limit, |limit| limit.index);
             let at = found.unwrap_or_else(|at| {
-                limits.insert(at, LimitStatus::new(policy, item, &Balance::default()));
+                limits.insert(at, LimitStatus::new(policy, item, &Balance::empty(now)));
                 at
             });
             limits[at].wait = None;
@@ -125,11 +138,61 @@ impl Plan {
 
     /// Notes that the last item can never fit. It stays among the items if a peek can read how much is used.
     #[cold]
-    fn set_aside(&mut self) {
+    fn set_aside(&mut self, purpose: Purpose<'_>) {
         let Some(item) = self.items.pop() else { return };
+        if let Purpose::Charge(_) | Purpose::Restore(_) = purpose {
+            // These need not fit. But a bucket of 0 would never refill.
+            self.items.extend(
+                (item.charge.capacity > 0 || item.charge.kind.can_be_soft()).then_some(item),
+            );
+            return;
+        }
         self.impossible.push(item);
         if item.charge.capacity > 0 {
             self.items.push(item.costing(item.charge.capacity));
+        }
+    }
+}
+
+#[cfg(feature = "overrides")]
+impl Plan {
+    /// Returns the call as its overrides have it.
+    #[inline(never)]
+    fn take_on<'a>(
+        &mut self,
+        overridden: &'a mut crate::overrides::Overridden,
+        call: &Call<'a>,
+        context: Layers<'_>,
+        purpose: Purpose<'_>,
+    ) -> Result<Call<'a>, Box<Reason>> {
+        self.options.shadow = overridden.shadow;
+        if let Some(block) = overridden.block {
+            let is_obeyed = matches!(purpose, Purpose::Check | Purpose::Peek | Purpose::Extend(_));
+            return if is_obeyed { Err(Reason::Blocked(block).into()) } else { Ok(*call) };
+        }
+        if call.definition.description.metered {
+            self.keep_counting(&mut overridden.numbers[..call.numbers.len()], call, context);
+        }
+        Ok(Call { numbers: &overridden.numbers, ..*call })
+    }
+
+    /// Gives the budgets that an override has lifted their own numbers back, as soft, where the call has their fields.
+    fn keep_counting(&mut self, numbers: &mut [Numbers], call: &Call<'_>, context: Layers<'_>) {
+        let is_lifted = |numbers: &Numbers| numbers.number == Number::UNLIMITED;
+        if numbers.iter().all(is_lifted) {
+            self.options.on_store_failure = Some(OnStoreFailure::Allow);
+        }
+        for (index, (numbers, own)) in numbers.iter_mut().zip(call.numbers).enumerate() {
+            let has_fields = call.definition.limits[index]
+                .fields
+                .iter()
+                .all(|field| context.packed(field).is_set());
+            let is_valid =
+                [own.number, call.cost(index)].iter().all(|it| it.up_to(MAX_NUMBER).is_some());
+            if is_lifted(numbers) && call.definition.keeps_counting(index) && has_fields && is_valid
+            {
+                (*numbers, self.lifted) = (*own, self.lifted | 1 << index);
+            }
         }
     }
 }
@@ -193,20 +256,11 @@ impl Engine {
             fleet.note(call);
         }
         #[cfg(feature = "overrides")]
-        let overridden = self.overrides.apply(call, context);
+        let mut overridden = self.overrides.apply(call, context);
         #[cfg(feature = "overrides")]
-        let call = &match &overridden {
+        let call = &match &mut overridden {
             None => *call,
-            Some(overridden) => {
-                plan.options.shadow = overridden.shadow;
-                if let Some(block) = overridden
-                    .block
-                    .filter(|_| !matches!(purpose, Purpose::Reset | Purpose::Ban(_)))
-                {
-                    return Err(Reason::Blocked(block).into());
-                }
-                Call { numbers: &overridden.numbers, ..*call }
-            }
+            Some(overridden) => plan.take_on(overridden, call, context, purpose)?,
         };
         context.check_size().map_err(Reason::Invalid)?;
         for (index, (limit, numbers)) in call.definition.limits.iter().zip(call.numbers).enumerate()
@@ -217,9 +271,16 @@ impl Engine {
                 Purpose::Extend(amounts) => {
                     (numbers, Number::new(amounts.get(index).unwrap_or(0).into()))
                 }
-                Purpose::Ban(ban) if ban != index => continue,
+                Purpose::Charge(amounts) | Purpose::Restore(amounts) => {
+                    let Some(amount) = amounts.get(index) else { continue };
+                    // What is restored must be there when the limit applies again.
+                    let is_kept = matches!(purpose, Purpose::Restore(_))
+                        && numbers.number == Number::UNLIMITED;
+                    (if is_kept { &NO_NUMBERS } else { numbers }, Number::new(amount.into()))
+                }
+                Purpose::Counter(wanted) if wanted != index => continue,
                 // A counter may be left from other numbers, so these pay them no heed.
-                Purpose::Reset | Purpose::Ban(_) => (&ANY_NUMBERS, Number::new(0)),
+                Purpose::Reset | Purpose::Counter(_) => (&ANY_NUMBERS, Number::new(0)),
             };
             let checked = (
                 numbers.number.up_to(limit.max_number),
@@ -237,12 +298,12 @@ impl Engine {
             plan.items.push(Item {
                 limit: index,
                 key,
-                charge: Charge { kind, window, number, capacity, cost, detail },
+                charge: Charge { kind, is_soft: false, window, number, capacity, cost, detail },
             });
             if !limit.is_plain {
                 self.add_detail(plan, call, context, purpose)?;
             } else if cost > capacity || capacity == 0 {
-                plan.set_aside();
+                plan.set_aside(purpose);
             }
         }
         Ok(())
@@ -260,11 +321,21 @@ impl Engine {
         let Some(Item { limit: index, key, mut charge }) = plan.items.pop() else { return Ok(()) };
         let limit = &call.definition.limits[index];
         charge.cost = limit.kind.weigh(charge.cost);
+        let is_lifted = plan.lifted >> index & 1 == 1
+            || (plan.options.shadow && call.definition.keeps_counting(index));
+        charge.is_soft = is_lifted || (call.options.is_soft(index) && limit.kind.can_be_soft());
+        if charge.is_forever() {
+            if let Purpose::Reset = purpose {
+                return Ok(());
+            }
+            let deny = (!is_lifted).then_some(OnStoreFailure::Deny);
+            plan.options.on_store_failure = plan.options.on_store_failure.or(deny);
+        }
         if limit.kind.has_slots() {
             // A call has one id for all its slots.
             let slot = plan.items.iter().find(|item| item.charge.kind.has_slots());
-            charge.detail =
-                slot.map_or_else(|| Detail::Member(new_call_id()), |slot| slot.charge.detail);
+            charge.detail = slot
+                .map_or_else(|| Detail::Member(new_id().to_be_bytes()), |slot| slot.charge.detail);
         } else if limit.kind.has_periods() {
             charge.detail = Detail::Calendar(calendar(call, index)?);
         } else if let Some(field) = &limit.member {
@@ -279,8 +350,8 @@ impl Engine {
             );
         }
         plan.items.push(Item { limit: index, key, charge });
-        if charge.cost > charge.capacity || charge.capacity == 0 {
-            plan.set_aside();
+        if !charge.is_soft && (charge.cost > charge.capacity || charge.capacity == 0) {
+            plan.set_aside(purpose);
         }
         Ok(())
     }
@@ -321,6 +392,7 @@ impl Engine {
 }
 
 const ANY_NUMBERS: Numbers = Numbers::new(Number::new(1));
+const NO_NUMBERS: Numbers = Numbers::new(Number::new(0));
 
 /// Checks that a limit whose numbers are not all in range is unlimited.
 #[inline(never)]
@@ -354,11 +426,4 @@ fn calendar(call: &Call<'_>, index: usize) -> Result<Calendar, Box<Reason>> {
     let calendar = Zone::find(&options.zone)
         .and_then(|zone| Calendar::new(limit.window, zone, options.anchor));
     calendar.map_err(|problem| Reason::Invalid(format!("`{}` {problem}", limit.id)).into())
-}
-
-/// Returns an id that no other running call has, in any process.
-fn new_call_id() -> Member {
-    static PROCESS: LazyLock<u64> = LazyLock::new(crate::random::random);
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    (u128::from(*PROCESS) << 64 | u128::from(NEXT.fetch_add(1, Relaxed))).to_be_bytes()
 }

@@ -229,7 +229,8 @@ impl<'a> Waiter<'a> {
         now: Micros,
     ) -> Option<Reason<'i>> {
         // Only a value that `distinct` has counted already fits a full counter. It takes no room.
-        let needs_room = !balance.fits() || balance.used + item.charge.cost <= item.charge.capacity;
+        let needs_room = !item.charge.is_soft
+            && (!balance.fits() || balance.used + item.charge.cost <= item.charge.capacity);
         let behind_until = queues.behind_until(self.arrival, item).filter(|_| needs_room);
         if let Some(time) = behind_until {
             balance.wait = balance.wait.max(time.saturating_sub(now)).max(1);

@@ -23,6 +23,7 @@ mod tests;
 pub use self::clause::OverrideMode;
 pub use self::entry::{Exemption, Override};
 pub(crate) use self::live::{Listener, Live, Source};
+pub(crate) use self::precedence::Overridden;
 #[cfg(feature = "redis")]
 pub use self::rule::Rule;
 pub use self::set::Overrides;

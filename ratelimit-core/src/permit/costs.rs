@@ -135,6 +135,12 @@ impl Amounts {
     }
 }
 
+impl FromIterator<Option<u64>> for Amounts {
+    fn from_iter<I: IntoIterator<Item = Option<u64>>>(amounts: I) -> Self {
+        Self(amounts.into_iter().collect())
+    }
+}
+
 /// How a call ended.
 #[derive(Default)]
 pub(crate) enum Ending {
@@ -155,7 +161,7 @@ impl Ending {
     }
 
     /// Returns the true costs that it gives the call.
-    pub(super) fn costs(&self, call: &Call<'_>) -> Result<Amounts, String> {
+    pub(crate) fn costs(&self, call: &Call<'_>) -> Result<Amounts, String> {
         let uncounted = |is_success| if is_success { Count::Errors } else { Count::Successes };
         match self {
             Self::Outcome { is_success } if call.options.count == Some(uncounted(*is_success)) => {

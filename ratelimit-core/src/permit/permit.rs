@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::costs::{Costs, Ending, GivenAmounts};
 use super::open_call::OpenCall;
+use super::ticket::Ticket;
 use crate::store::Confirmation;
 use crate::{Error, Integer, LimitStatus};
 
@@ -105,7 +107,8 @@ impl Permit {
     /// # Errors
     ///
     /// As for [`Limiter::check`](crate::Limiter::check), and if the policy has no limit on cost with
-    /// one of the ids.
+    /// one of the ids. A [resumed](crate::Limiter::resume) call is also refused once it is settled, or
+    /// its ticket has expired.
     pub fn extend<A, I, C>(
         &self,
         amounts: A,
@@ -118,7 +121,9 @@ impl Permit {
         let amounts = GivenAmounts::new(amounts);
         async move {
             let Some(call) = &self.call else { return Ok(()) };
-            Arc::clone(&call.authority).extend(Arc::clone(call), amounts).await
+            call.check_deadline()?;
+            Arc::clone(&call.authority).extend(Arc::clone(call), amounts).await?;
+            call.check_open().await
         }
     }
 
@@ -134,6 +139,22 @@ impl Permit {
     /// failing, the future ends all the same, and the change is applied once Redis is back.
     pub fn settle<C: Costs>(self, cost: C) -> impl Future<Output = ()> + Send + use<C> {
         self.end(Ending::TrueCost(cost.into_true_cost()))
+    }
+
+    /// Turns the call into a [`Ticket`], with which any process may finish it within `longest`.
+    ///
+    /// What has been [recorded](Self::record) above the charges is charged first. Without a settlement
+    /// the charge stands. The call's slots last one lease, unless it is [resumed](crate::Limiter::resume).
+    /// A call has one ticket, so a resumed permit gives the same one again. It works while Redis fails.
+    ///
+    /// # Errors
+    ///
+    /// If `longest` is above seven days, or the memory store has no room. The permit is then dropped.
+    pub async fn hand_over(self, longest: Duration) -> Result<Ticket, Error> {
+        match self.call {
+            Some(call) => call.hand_over(longest).await,
+            None => Ok(Ticket::new(None)),
+        }
     }
 
     /// Settles by the policy's `count`: refunds a call that it does not count, and frees any slots.

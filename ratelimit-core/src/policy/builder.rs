@@ -11,7 +11,7 @@ use super::options::{CallOptions, Count, OnStoreFailure};
 use super::policy::Policy;
 use crate::ConfigError;
 use crate::description::Description;
-use crate::grammar::{MAX_MILLIS, MAX_NUMBER};
+use crate::grammar::{MAX_LIMITS, MAX_MILLIS, MAX_NUMBER};
 use crate::time::{MILLISECOND, micros};
 
 /// Builds a [`Policy`] at run time. Its methods match the options of [`policy!`](crate::policy).
@@ -33,9 +33,9 @@ use crate::time::{MILLISECOND, micros};
 #[must_use]
 pub struct PolicyBuilder {
     /// Its limits are filled in last, from `limits`.
-    description: Description,
-    limits: Vec<Limit>,
-    options: CallOptions,
+    pub(super) description: Description,
+    pub(super) limits: Vec<Limit>,
+    pub(super) options: CallOptions,
 }
 
 impl Policy {
@@ -94,6 +94,12 @@ impl PolicyBuilder {
         self
     }
 
+    /// Puts an event for each charge in the limiter's [`Meter`](crate::Meter), to bill by.
+    pub fn metered(mut self) -> Self {
+        self.description.metered = true;
+        self
+    }
+
     /// Overrides the limiter's setting for this policy.
     pub fn on_store_failure(self, mode: OnStoreFailure) -> Self {
         Self { options: self.options.on_store_failure(mode), ..self }
@@ -113,9 +119,10 @@ impl PolicyBuilder {
     /// have one id, or a limit does not name the field of `partition_by` or cannot be prefetched.
     pub fn build(self) -> Result<Policy, ConfigError> {
         let values = self.check_values();
-        let Self { mut description, limits, options } = self;
+        let Self { mut description, limits, mut options } = self;
         let (mut numbers, mut calendars) = (SmallVec::<[_; 4]>::new(), Vec::new());
-        for limit in limits {
+        for (index, limit) in limits.into_iter().enumerate() {
+            options = options.soft(index % MAX_LIMITS, limit.is_soft);
             description.limits.push(limit.description);
             numbers.push(limit.numbers);
             calendars.extend(limit.calendar);
@@ -128,7 +135,7 @@ impl PolicyBuilder {
     }
 
     fn check_values(&self) -> Result<(), String> {
-        if self.options.cost.up_to(MAX_NUMBER).is_none() {
+        if self.description.cost_field.is_none() && self.options.cost.up_to(MAX_NUMBER).is_none() {
             return Err(format!("its cost is out of range: use 0 to {MAX_NUMBER}"));
         }
         if self.options.wait > MAX_MILLIS * MILLISECOND {

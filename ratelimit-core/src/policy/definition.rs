@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::number::{Number, Numbers};
 use super::options::CallOptions;
 use crate::context::{Field, PackedValue};
-use crate::description::{Description, LimitDescription};
+use crate::description::{Description, LimitDescription, Source};
 use crate::grammar::Kind;
 use crate::metrics::Reporter;
 use crate::time::{MILLISECOND, Micros};
@@ -19,8 +19,14 @@ pub struct Definition {
     pub(crate) description: Description,
     pub(crate) limits: Box<[LimitDefinition]>,
     pub(crate) has_slots: bool,
+    /// Whether any of its values is in a field of the context.
+    pub(crate) reads_fields: bool,
+    /// Whether a call needs work before it is planned, since it reads fields or is metered.
+    pub(crate) needs_preparing: bool,
     /// Whether a denial can start any ban.
     pub(crate) starts_bans: bool,
+    #[cfg(feature = "redis")]
+    has_forever: bool,
     #[cfg(feature = "redis")]
     pub(crate) partition: Option<Field>,
     /// What the catalogue knows of it, so that a call need not look it up there.
@@ -51,10 +57,16 @@ impl Definition {
             compiled
         };
         let limits: Box<[_]> = description.limits.iter().map(compile).collect();
+        let reads_fields =
+            description.cost_field.is_some() || limits.iter().any(LimitDefinition::reads_fields);
         Self {
             name: name.into(),
+            reads_fields,
+            needs_preparing: reads_fields || description.metered,
             has_slots: limits.iter().any(|limit| limit.kind.has_slots()),
             starts_bans: limits.iter().any(|limit| limit.causes != 0),
+            #[cfg(feature = "redis")]
+            has_forever: description.limits.iter().any(LimitDescription::is_forever),
             #[cfg(feature = "redis")]
             partition: partition.map(Field::new),
             #[cfg(feature = "redis")]
@@ -65,6 +77,19 @@ impl Definition {
             limits,
             description,
         }
+    }
+
+    /// Returns whether the limit with this index goes on counting, as soft, when it is lifted.
+    pub(crate) fn keeps_counting(&self, limit: usize) -> bool {
+        let LimitDefinition { kind, description, fields, .. } = &self.limits[limit];
+        let is_budget = kind.has_periods() || description.is_forever();
+        self.description.metered && is_budget && !fields.is_empty()
+    }
+
+    /// Returns whether a check must not be merely presumed charged, since money follows from it.
+    #[cfg(feature = "redis")]
+    pub(crate) fn is_billed(&self) -> bool {
+        self.description.metered || self.has_forever
     }
 
     /// Returns the index of the limit with this id, or says which ids there are.
@@ -96,7 +121,7 @@ pub(crate) struct LimitDefinition {
     pub(crate) kind: Kind,
     pub(crate) window: Micros,
     pub(crate) max_number: u64,
-    /// Whether a call gives it only its cost: no member and no calendar.
+    /// Whether a call gives it only its cost, and it always denies and refills.
     pub(crate) is_plain: bool,
     pub(crate) member: Option<Field>,
     /// How long a ban lasts at each step. They are no part of a counter's identity.
@@ -116,12 +141,21 @@ impl LimitDefinition {
             kind: description.kind,
             window: description.window * MILLISECOND,
             max_number: description.kind.max_number(),
-            is_plain: description.kind.has_cost() && !description.kind.has_periods(),
+            is_plain: description.kind.has_cost()
+                && !description.kind.has_periods()
+                && description.soft.is_none()
+                && !description.is_forever(),
             member: description.member.as_deref().map(Field::new),
             steps: description.steps.iter().map(|millis| millis * MILLISECOND).collect(),
             causes: 0,
             description,
         }
+    }
+
+    fn reads_fields(&self) -> bool {
+        let LimitDescription { number, burst, cost, zone, anchor, soft, .. } = &self.description;
+        let mut sources = [burst, cost, zone, anchor, soft].into_iter().flatten().chain([number]);
+        sources.any(|source| matches!(source, Source::Field(_)))
     }
 
     /// Returns what a call with these numbers and options costs this limit, as it was given.

@@ -6,7 +6,7 @@ use super::calendar_options::CalendarOptions;
 use super::number::{Allowance, Integer, Number, Numbers};
 use crate::calendar::{Calendar, Zone};
 use crate::description::{LimitDescription, Source};
-use crate::grammar::{Kind, MAX_MILLIS};
+use crate::grammar::{FOREVER_MILLIS, Kind, MAX_MILLIS};
 use crate::time::{MILLISECOND, micros};
 
 /// An algorithm and its numbers, for [`PolicyBuilder`](crate::PolicyBuilder).
@@ -19,6 +19,7 @@ pub struct Limit {
     pub(super) description: LimitDescription,
     pub(super) numbers: Numbers,
     pub(super) calendar: Option<CalendarOptions<'static>>,
+    pub(super) is_soft: bool,
     /// What is wrong with a duration that it was given.
     problem: Option<String>,
 }
@@ -47,6 +48,11 @@ impl Limit {
     /// At most `number` in each `window`, counted from the Unix epoch.
     pub fn fixed(number: impl Allowance, window: Duration) -> Self {
         Self::new(Kind::Fixed, number, window)
+    }
+
+    /// At most `number` in all, as for prepaid credit. To top it up, raise the number.
+    pub fn forever(number: impl Allowance) -> Self {
+        Self::of(LimitDescription::new(Vec::new(), Kind::Fixed, FOREVER_MILLIS), number.to_number())
     }
 
     /// A token bucket that starts full and refills at `number` per `window`.
@@ -117,10 +123,24 @@ impl Limit {
         Self { numbers: self.numbers.cost(cost.to_number()), ..self }
     }
 
+    /// Makes a sliding, fixed or calendar limit count past its number, and deny nothing.
+    pub fn soft(mut self, is_soft: bool) -> Self {
+        self.description.soft = is_soft.then_some(Source::Constant);
+        Self { is_soft, ..self }
+    }
+
+    pub(super) fn of(description: LimitDescription, number: Number) -> Self {
+        Self {
+            description,
+            numbers: Numbers::new(number),
+            calendar: None,
+            is_soft: false,
+            problem: None,
+        }
+    }
+
     fn new(kind: Kind, number: impl Allowance, window: Duration) -> Self {
-        let description = LimitDescription::new(Vec::new(), kind, 0);
-        let numbers = Numbers::new(number.to_number());
-        let mut limit = Self { description, numbers, calendar: None, problem: None };
+        let mut limit = Self::of(LimitDescription::new(Vec::new(), kind, 0), number.to_number());
         if kind.has_window() {
             limit.description.window = limit.millis(window, "window");
         }
@@ -146,7 +166,8 @@ impl Limit {
             Zone::find(zone).and_then(|zone| Calendar::new(window, zone, *anchor)).map_err(fail)?;
         }
         let most = description.kind.max_number();
-        let in_range = |n: Number| n == Number::UNLIMITED || n.up_to(most).is_some();
+        let in_range =
+            |n: Number| [Number::UNLIMITED, Number::UNREAD].contains(&n) || n.up_to(most).is_some();
         if !self.numbers.all().into_iter().all(in_range) {
             return Err(fail(format!("has a number out of range: use 0 to {most}")));
         }

@@ -5,7 +5,10 @@ mod calendar_options;
 mod call;
 mod collision;
 mod compiled;
+#[cfg(feature = "serde")]
+mod data;
 mod definition;
+mod fields;
 mod limit;
 mod name;
 mod number;
@@ -19,6 +22,7 @@ pub use self::call::Call;
 pub(crate) use self::call::OwnedCall;
 pub use self::compiled::StaticDefinition;
 pub(crate) use self::definition::{Definition, LimitDefinition};
+pub(crate) use self::fields::{Needed, Unread};
 pub use self::limit::Limit;
 #[cfg(feature = "calendar")]
 pub use self::limit::Period;

@@ -11,6 +11,8 @@ pub struct Number(i64);
 
 impl Number {
     pub const UNLIMITED: Self = Self(i64::MAX);
+    /// Stands for one that is yet to be read from a field of the context.
+    pub(crate) const UNREAD: Self = Self(-2);
 
     #[inline]
     #[must_use]

@@ -52,9 +52,10 @@ pub enum Count {
 pub struct CallOptions {
     pub(crate) cost: Number,
     /// Whether the cost may differ from call to call.
-    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only the catalogue reads it"))]
     pub(crate) has_computed_cost: bool,
     pub(crate) wait: Micros,
+    /// A bit for the index of each limit that is soft.
+    pub(crate) soft: u16,
     pub(crate) count: Option<Count>,
     pub(crate) on_store_failure: Option<OnStoreFailure>,
     pub(crate) shadow: bool,
@@ -74,6 +75,7 @@ impl CallOptions {
             cost: Number::new(1),
             has_computed_cost: false,
             wait: 0,
+            soft: 0,
             count: None,
             on_store_failure: None,
             shadow: false,
@@ -106,6 +108,15 @@ impl CallOptions {
     #[inline]
     pub const fn on_store_failure(self, mode: OnStoreFailure) -> Self {
         Self { on_store_failure: Some(mode), ..self }
+    }
+
+    #[inline]
+    pub const fn soft(self, limit: usize, is_soft: bool) -> Self {
+        Self { soft: self.soft | (is_soft as u16) << limit, ..self }
+    }
+
+    pub(crate) const fn is_soft(&self, limit: usize) -> bool {
+        self.soft >> limit & 1 == 1
     }
 
     #[inline]

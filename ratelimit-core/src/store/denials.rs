@@ -81,7 +81,7 @@ impl<S: Store> Store for RememberedDenials<S> {
             Action::Check(check) => self.check(request, check),
             Action::Peek => self.inner.decide(request),
             // These outdate the denials from before them, and those that overtake them.
-            Action::Ban(_) | Action::Reset => {
+            Action::Ban(_) | Action::Reset | Action::Restore => {
                 let denials = Arc::clone(&self.denials);
                 let forget =
                     move |items: &[Item]| items.iter().for_each(|item| denials.forget(&item.key));
@@ -110,6 +110,10 @@ impl<S: Store> Store for RememberedDenials<S> {
         })
     }
 
+    fn lead(&self) -> i64 {
+        self.inner.lead()
+    }
+
     fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         self.inner.flush()
     }
@@ -131,7 +135,7 @@ struct Denials {
 
 struct Denial {
     key: Key,
-    numbers: [u64; 3],
+    numbers: [u64; 4],
     version: u64,
     balance: Balance,
     sent_at: Micros,
@@ -145,8 +149,8 @@ impl Denial {
     }
 }
 
-fn numbers(charge: &Charge) -> [u64; 3] {
-    [charge.number, charge.capacity, charge.cost]
+fn numbers(charge: &Charge) -> [u64; 4] {
+    [charge.number, charge.capacity, charge.cost, charge.is_soft.into()]
 }
 
 impl Denials {
@@ -176,8 +180,8 @@ impl Denials {
             denial.map_or(Balance::default(), |denial| {
                 // The age is counted from after the reply came, so that a retry is never early.
                 let age = now.saturating_sub(denial.received_at);
-                let Balance { used, wait, refill } = denial.balance;
-                Balance { used, wait: wait - age, refill: refill.saturating_sub(age) }
+                let Balance { used, wait, refill, at } = denial.balance;
+                Balance { used, wait: wait - age, refill: refill.saturating_sub(age), at: at + age }
             })
         };
         let balances: SmallVec<_> = items.iter().map(recall).collect();

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 
 use super::error::{Cause, StoreError};
 use super::interface::{Answer, BoxFuture, Store};
-use super::memory::MemoryStore;
+use super::memory::{MemoryStore, Role};
 use super::request::{Action, Check, Decision, Item, Key, OwnedRequest, Request, Wants};
-use super::settlement::{Change, Confirmation, Effect, Settlement};
+use super::settlement::{Change, Confirmation, Effect, Settlement, Terms};
 use crate::Health;
 use crate::algorithm::{Charge, Detail};
 use crate::clock::{Clock, ManualClock};
@@ -55,6 +55,10 @@ impl Store for Fake {
         self.memory.settle(settlement)
     }
 
+    fn lead(&self) -> i64 {
+        0
+    }
+
     fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         self.memory.flush()
     }
@@ -83,13 +87,20 @@ impl Scene {
     }
 
     pub(super) fn memory(&self) -> Arc<MemoryStore> {
-        MemoryStore::new(Clock::Manual(self.clock.clone()), 100, Arc::new(|_| {}))
+        MemoryStore::new(Clock::Manual(self.clock.clone()), 100, Role::Store, Arc::new(|_| {}))
     }
 
     fn item(&self) -> Item {
         let (kind, window, number) = (Kind::Sliding, 60 * SECOND, self.number);
-        let charge =
-            Charge { kind, window, number, capacity: number, cost: 1, detail: Detail::None };
+        let charge = Charge {
+            kind,
+            is_soft: false,
+            window,
+            number,
+            capacity: number,
+            cost: 1,
+            detail: Detail::None,
+        };
         Item { limit: 0, key: Key { limit: 1, values: [0; 3] }, charge }
     }
 
@@ -122,7 +133,7 @@ impl Scene {
         let changes =
             &[Change { item: self.item(), effect: Effect::Refund(decision.receipts[0].unwrap()) }];
         let (policy, context) = (&self.policy, &RateContext::new());
-        store.settle(&Settlement { policy, context: context.into(), changes, is_late: false })
+        store.settle(&Settlement { policy, context: context.into(), changes, terms: Terms::Prompt })
     }
 
     pub(super) async fn admitted(&self, store: &dyn Store, calls: usize) -> usize {

@@ -11,7 +11,7 @@ use super::error::{Cause, StoreError};
 use super::interface::{Answer, BoxFuture, Doubt, Failure, Outcome, Store};
 use super::memory::MemoryStore;
 use super::request::{Action, Check, Decision, Request, Wants};
-use super::settlement::{Change, Confirmation, Effect, Settlement};
+use super::settlement::{Change, Confirmation, Effect, Settlement, Terms};
 use crate::Health;
 use crate::algorithm::Receipt;
 use crate::policy::OnStoreFailure;
@@ -53,8 +53,15 @@ impl<S: Store + 'static> Store for LocalFallback<S> {
     }
 
     fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
-        drop(self.0.local.settle(settlement));
+        // The others say nothing new of what this process has spent.
+        if let Terms::Prompt | Terms::Whole = settlement.terms {
+            drop(self.0.local.settle(&Settlement { terms: Terms::Prompt, ..*settlement }));
+        }
         self.0.inner.settle(settlement)
+    }
+
+    fn lead(&self) -> i64 {
+        self.0.inner.lead()
     }
 
     fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
@@ -77,7 +84,7 @@ impl<S: Store> Stores<S> {
             // Nobody is banned on one process's word.
             Action::Check(check) => Action::Check(Check { starts_bans: false, ..check }),
             Action::Peek => Action::Peek,
-            Action::Ban(_) | Action::Reset => return Err(failure),
+            Action::Ban(_) | Action::Reset | Action::Restore => return Err(failure),
         };
         let mut decision = match request.on_failure {
             OnStoreFailure::Deny => return Err(failure),
@@ -113,7 +120,12 @@ impl<S: Store> Stores<S> {
             charged.map(|item| Change { item: *item, effect: Effect::Charge(decision.date) });
         let (changes, Request { policy, context, .. }) =
             (changes.collect::<SmallVec<[_; 4]>>(), *request);
-        drop(self.inner.settle(&Settlement { policy, context, changes: &changes, is_late: true }));
+        drop(self.inner.settle(&Settlement {
+            policy,
+            context,
+            changes: &changes,
+            terms: Terms::Late,
+        }));
     }
 }
 

@@ -20,6 +20,9 @@ pub(crate) trait Store: Send + Sync {
     /// Applies the changes once, late if need be.
     fn settle(&self, settlement: &Settlement<'_>) -> Confirmation;
 
+    /// Returns how far its clock is ahead of this process's.
+    fn lead(&self) -> i64;
+
     /// Ends when the store has every settlement so far, or fails within five seconds.
     fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>>;
 

@@ -23,8 +23,10 @@ mod settlement;
 pub(crate) use self::error::{Cause, StoreError};
 pub(crate) use self::event::{Event, Loss, Report};
 pub(crate) use self::interface::{Answer, BoxFuture, LaterOutcome, Outcome, Store};
-pub(crate) use self::memory::MemoryStore;
+pub(crate) use self::memory::{MemoryStore, Role};
 pub(crate) use self::request::{Action, Check, Decision, Item, Key, Request, Wants};
-pub(crate) use self::settlement::{Change, Confirmation, Effect, Settled, Settlement};
+pub(crate) use self::settlement::{
+    Change, Confirmation, Effect, Guard, NoteName, Settled, Settlement, Terms,
+};
 #[cfg(feature = "redis")]
 pub(crate) use self::{denials::RememberedDenials, fallback::LocalFallback, prefetch::Prefetch};

@@ -35,6 +35,8 @@ pub(crate) enum Action {
     /// Starts each item's ban, for this long or else for its next step.
     Ban(Option<Micros>),
     Reset,
+    /// Raises what each counter has used to at least its item's cost.
+    Restore,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,10 @@
 //! Changes to counters that are never denied: closing a call, undoing one, giving a slice back, and late charges.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
 
+use super::error::StoreError;
 use super::request::Item;
 use crate::algorithm::Receipt;
 use crate::context::Layers;
@@ -16,8 +18,40 @@ pub(crate) struct Settlement<'a> {
     pub(crate) policy: &'a Definition,
     pub(crate) context: Layers<'a>,
     pub(crate) changes: &'a [Change],
-    /// Whether it tells of a call that the store could not decide, and so need not pass live calls.
-    pub(crate) is_late: bool,
+    pub(crate) terms: Terms<'a>,
+}
+
+/// How a settlement is to be applied.
+#[derive(Clone, Copy)]
+pub(crate) enum Terms<'a> {
+    /// At once if it can be, and otherwise late.
+    Prompt,
+    /// The same, but a store that has no room for all of it refuses it.
+    Whole,
+    /// It tells of a call that the store could not decide, and so need not pass live calls.
+    Late,
+    /// Only if the guard holds, and in one step with it. It is tried once.
+    Guarded(&'a Arc<Guard>),
+}
+
+/// Replaces a note that the store keeps beside a policy's counters, if that is as expected.
+///
+/// This is what lets any number of processes agree on who applies a settlement.
+#[derive(Debug)]
+pub(crate) struct Guard {
+    pub(crate) name: NoteName,
+    /// This is empty for a note that is not there.
+    pub(crate) expected: Vec<u8>,
+    pub(crate) new: Vec<u8>,
+    pub(crate) lifetime: Micros,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum NoteName {
+    /// The books of the call with this id.
+    Ticket(u128),
+    /// What was charged under the key with this digest.
+    Once(u128),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +79,10 @@ pub(crate) enum Settled {
     /// The store will be given it later.
     #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "memory never fails"))]
     Failed,
+    /// Its guard did not hold, since the note is this.
+    Found(Vec<u8>),
+    /// The store will not try it again. If it has a guard, it may have been applied.
+    Refused(StoreError),
 }
 
 /// Ends with a settlement's first try. The settlement goes on if this is dropped.
@@ -59,7 +97,14 @@ impl Confirmation {
         Self { now: Some(settled), later: None }
     }
 
-    #[cfg(feature = "redis")]
+    /// Returns what became of the settlement, if that is known by now. It says so only once.
+    pub(crate) fn ready(&mut self) -> Option<Settled> {
+        match Pin::new(self).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(settled) => Some(settled),
+            Poll::Pending => None,
+        }
+    }
+
     pub(crate) fn later(future: impl Future<Output = Settled> + Send + Sync + 'static) -> Self {
         Self { now: None, later: Some(Box::pin(future)) }
     }

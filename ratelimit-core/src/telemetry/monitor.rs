@@ -25,6 +25,7 @@ pub(crate) struct Monitor {
     lost_leases: Incidents,
     lost_settlements: Incidents,
     invalid_settlements: Incidents,
+    presumed_settlements: Incidents,
     unanswered_checks: Incidents,
     /// Whether memory is only the local fallback, where evictions are routine.
     is_memory_fallback: bool,
@@ -49,6 +50,7 @@ impl Monitor {
             lost_leases: Incidents::new(),
             lost_settlements: Incidents::new(),
             invalid_settlements: Incidents::new(),
+            presumed_settlements: Incidents::new(),
             unanswered_checks: Incidents::new(),
             is_memory_fallback,
         })
@@ -93,6 +95,19 @@ impl Monitor {
         }
     }
 
+    /// Reports a ticket's settlement that got its events though it may not have been the first.
+    pub(crate) fn presumed_settlement(&self, policy: &Definition) {
+        presumed_settlements().count(1);
+        if let Some(suppressed) = self.presumed_settlements.add(1, &self.clock) {
+            crate::log::warning!(
+                policy = &*policy.name,
+                suppressed,
+                "the store has not said whether a ticket's settlement came first, so its meter events \
+                 may share their ids with another's: keep the first event of each id"
+            );
+        }
+    }
+
     pub(crate) fn report_health(&self, health: &mut Health) {
         let shed = &self.degraded[Cause::Overload as usize].1;
         let all: u64 = self.degraded.iter().map(|(_, incidents)| incidents.total()).sum();
@@ -101,6 +116,7 @@ impl Monitor {
         health.lost_leases = self.lost_leases.total();
         health.lost_settlements = self.lost_settlements.total();
         health.invalid_settlements = self.invalid_settlements.total();
+        health.presumed_settlements = self.presumed_settlements.total();
         health.unanswered_checks = self.unanswered_checks.total();
         let shedding = format!("calls are being shed: {}", remedy(Cause::Overload));
         let resharding = format!("calls are degraded: {}", remedy(Cause::Resharding));
@@ -117,7 +133,7 @@ impl Monitor {
         }
     }
 
-    fn event(&self, event: Event<'_>) {
+    pub(crate) fn event(&self, event: Event<'_>) {
         let set_breaker =
             |node, value| set_gauge("ratelimit_breaker_open", &[("node", node)], value);
         match event {
@@ -228,6 +244,7 @@ pub(super) fn register_counters() {
     }
     lost_leases().register();
     invalid_settlements().register();
+    presumed_settlements().register();
     unanswered_checks().register();
     evictions().register();
 }
@@ -250,6 +267,10 @@ fn lost_leases() -> Series {
 
 fn invalid_settlements() -> Series {
     Series::new("ratelimit_settlements_invalid_total", &[])
+}
+
+fn presumed_settlements() -> Series {
+    Series::new("ratelimit_settlements_presumed_total", &[])
 }
 
 fn unanswered_checks() -> Series {

@@ -21,6 +21,7 @@ pub(super) fn parse(input: ParseStream, key: Ident, fields: Vec<String>) -> Resu
         name: None,
         zone: None,
         anchor: None,
+        soft: None,
         steps: Vec::new(),
     };
     let Some(kind) = kind else {
@@ -103,13 +104,19 @@ fn named_argument(input: ParseStream, key: &Ident, limit: &mut Limit) -> Result<
             let name = string(equals(input, key, "\"tokens\"")?, "\"tokens\"")?;
             return set(&mut limit.name, key, name);
         }
+        "soft" if !input.peek(Token![=]) => return set(&mut limit.soft, key, parse_quote!(true)),
+        "soft" => (&mut limit.soft, "plan.allows_overage"),
+        "metered" => {
+            let message = "`metered` is for a whole policy: move it out of the limit";
+            return Err(Error::new(key.span(), message));
+        }
         "burst" => (&mut limit.burst, "20"),
         "cost" => (&mut limit.cost, "20"),
         "zone" => (&mut limit.zone, "\"Europe/Berlin\""),
         "anchor" => (&mut limit.anchor, "org.since"),
         _ => {
-            let message = "unknown argument: a limit takes `name` and `cost`, a bucket also `burst`, \
-                           and a calendar also `zone` and `anchor`";
+            let message = "unknown argument: a limit takes `name`, `cost` and `soft`, a bucket also \
+                           `burst`, and a calendar also `zone` and `anchor`";
             return Err(Error::new(key.span(), message));
         }
     };

@@ -9,7 +9,7 @@ use syn::{Error, Expr, Ident, LitStr, Result, Token, parenthesized, token};
 use crate::grammar;
 use crate::model::{Field, Keyed, Options};
 
-const OPTIONS: [&str; 23] = [
+const OPTIONS: [&str; 24] = [
     "window",
     "per_project",
     "per_namespace",
@@ -30,6 +30,7 @@ const OPTIONS: [&str; 23] = [
     "shadow",
     "internal",
     "prefetch",
+    "metered",
     "on_store_failure",
     "partition_by",
     "crate",
@@ -77,11 +78,12 @@ impl Options {
             }
             "permit" => return set(&mut self.permit, &key, variable(value("permit")?)?),
             "on_refusal" => return set(&mut self.on_refusal, &key, value("|error| ..")?.parse()?),
-            "shadow" | "internal" | "prefetch" if input.peek(Token![=]) => {
+            "shadow" | "internal" | "prefetch" | "metered" if input.peek(Token![=]) => {
                 let message = format!("`{key}` takes no value: write it alone, or leave it out");
                 return Err(input.error(message));
             }
             "prefetch" => return set(&mut self.prefetch, &key, ()),
+            "metered" => return set(&mut self.metered, &key, ()),
             "internal" => return set(&mut self.internal, &key, ()),
             "shadow" => return set(&mut self.shadow, &key, ()),
             "global" => Vec::new(),
@@ -211,6 +213,8 @@ fn unknown(key: &Ident) -> Error {
         "it belongs inside a bucket, as in `bucket(10, \"1m\", burst = 20)`".into()
     } else if written == "zone" || written == "anchor" {
         format!("it belongs inside a calendar, as in `calendar(100, \"month\", {written} = ..)`")
+    } else if written == "soft" {
+        "it belongs inside a limit, as in `sliding(100, \"1h\", soft)`".into()
     } else if written == "ban" {
         "it is a kind of limit, as in `per_ip = ban(\"5m\", \"1h\")`".into()
     } else {

@@ -157,13 +157,14 @@ fn without_latency(limit: &LimitStatus, time: Micros) -> Micros {
     } else {
         limit.definition.limits[limit.index].window
     };
-    let end = (time + step / 2).saturating_sub(limit.subsecond) / step * step + limit.subsecond;
+    let subsecond = limit.calendar.map_or(0, crate::calendar::Calendar::subsecond);
+    let end = (time + step / 2).saturating_sub(subsecond) / step * step + subsecond;
     if end.abs_diff(time) <= SECOND / 2 { end } else { time }
 }
 
 /// How long until there is more to spend: enough for the call, if it did not fit.
 fn reset(limit: &LimitStatus) -> Option<Duration> {
-    if limit.is_exceeded() { limit.wait() } else { Some(limit.refill()) }
+    if limit.is_exceeded() { limit.wait() } else { (!limit.is_forever()).then(|| limit.refill()) }
 }
 
 /// What clients know a limit by: `name/id`, or the id alone where the name is a module path.

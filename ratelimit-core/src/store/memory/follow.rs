@@ -43,7 +43,7 @@ impl MemoryStore {
             |(at, Item { charge, .. })| {
                 locked.counter(at).is_some_and(|counter| {
                     counter.numbers() != (charge.number, charge.capacity)
-                        || !counter.prepare(charge, now)
+                        || !(counter.prepare(charge, now) || charge.is_soft)
                 })
             },
         )

@@ -2,8 +2,10 @@
 
 #[cfg(feature = "redis")]
 mod follow;
+mod notes;
+mod settling;
 mod store;
 mod table;
 mod tables;
 
-pub(crate) use self::tables::MemoryStore;
+pub(crate) use self::tables::{MemoryStore, Role};

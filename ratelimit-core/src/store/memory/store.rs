@@ -4,12 +4,12 @@ use smallvec::SmallVec;
 
 use super::tables::{Locked, MemoryStore};
 use crate::Health;
-use crate::algorithm::{Balance, Charge, Counter};
+use crate::algorithm::{Balance, Charge, Counter, MAX_USED};
 use crate::policy::OnStoreFailure;
 use crate::store::error::{Cause, StoreError};
 use crate::store::interface::{Answer, BoxFuture, Outcome, Store};
 use crate::store::request::{Action, Check, Decision, Item, Request, Wants};
-use crate::store::settlement::{Change, Confirmation, Effect, Settled, Settlement};
+use crate::store::settlement::{Confirmation, Settlement};
 use crate::time::Micros;
 
 impl Store for MemoryStore {
@@ -17,36 +17,12 @@ impl Store for MemoryStore {
         Answer::Now(self.decide_now(request))
     }
 
-    /// Memory is never late, so it dates every charge now.
     fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
-        let mut items = SmallVec::<[Item; 4]>::new();
-        for Change { item, .. } in settlement.changes {
-            items.extend(items.iter().all(|other| other.key != item.key).then_some(*item));
-        }
-        let (mut locked, mut receipts) = (Locked::new(self), Vec::new());
-        locked.lock(&items);
-        let now = locked.now;
-        for Change { item: Item { key, charge, .. }, effect } in settlement.changes {
-            let at = items.iter().position(|item| item.key == *key).unwrap_or_default();
-            locked.counter(at).into_iter().for_each(|counter| counter.advance(now));
-            if let Effect::Refund(receipt) = effect {
-                locked
-                    .counter(at)
-                    .into_iter()
-                    .for_each(|counter| counter.refund(charge, receipt, now));
-                continue;
-            }
-            let cost = locked.find_or_create(&items, at).map_or(0, |counter| {
-                // A counter in use keeps its numbers, which may be newer than this call's.
-                if counter.is_empty() {
-                    counter.set_numbers(charge);
-                }
-                counter.bounded(charge.cost)
-            });
-            locked.charge(at, &Charge { cost, ..*charge });
-            receipts.push(locked.counter(at).map(|counter| counter.receipt(now)));
-        }
-        Confirmation::now(Settled::Applied(receipts))
+        Confirmation::now(self.settle_now(settlement))
+    }
+
+    fn lead(&self) -> i64 {
+        0
     }
 
     fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
@@ -84,9 +60,21 @@ impl Locked<'_> {
                 None => all_exist = false,
             },
         );
-        if !all_fit {
-            return Ok(self.deny(request, check));
+        if all_fit {
+            self.admit(request, items, check, all_exist)
+        } else {
+            self.deny(request, check)
         }
+    }
+
+    #[inline(always)]
+    fn admit(
+        &mut self,
+        request: &Request<'_>,
+        items: &[Item],
+        check: Check,
+        all_exist: bool,
+    ) -> Outcome {
         self.is_strict = request.on_failure == OnStoreFailure::Deny;
         let has_room = all_exist || self.create_missing(items);
         if !has_room && self.is_strict {
@@ -109,7 +97,7 @@ impl Locked<'_> {
             let counter = self.counter(at).map(|counter| &*counter);
             decision
                 .balances
-                .push(counter.map_or(Balance::default(), |counter| counter.balance(0, now)));
+                .push(counter.map_or(Balance::empty(now), |counter| counter.balance(0, now)));
             if wants == Wants::Receipts {
                 let charged = counter.filter(|_| item.charge.cost > 0);
                 decision.receipts.push(charged.map(|counter| counter.receipt(now)));
@@ -118,18 +106,27 @@ impl Locked<'_> {
         decision
     }
 
+    /// Denies a call that is over some numbers, unless those are all soft.
     #[inline(never)]
-    fn deny(&mut self, request: &Request<'_>, check: Check) -> Decision {
+    fn deny(&mut self, request: &Request<'_>, check: Check) -> Outcome {
         let now = self.now;
         let mut balances = self.balances(request.items, |counter, charge| {
             counter.balance(counter.wait(charge, now), now)
         });
+        if balances.iter().all(Balance::fits) {
+            let bounded = |(item, balance): (&Item, &Balance)| {
+                item.costing(item.charge.cost.min(MAX_USED.saturating_sub(balance.used)))
+            };
+            let items: SmallVec<[_; 4]> =
+                request.items.iter().zip(&balances).map(bounded).collect();
+            return self.admit(request, &items, check, false);
+        }
         for (at, item) in request.items.iter().enumerate() {
             if check.starts_bans && request.calls_for(item, &balances) {
                 balances[at] = self.ban(request, at, None).unwrap_or_default();
             }
         }
-        Decision::of(now, balances)
+        Ok(Decision::of(now, balances))
     }
 
     /// Does what is no check.
@@ -149,7 +146,21 @@ impl Locked<'_> {
                 *balance = self.ban(request, at, length).ok_or_else(full)?;
             }
         }
+        if request.action == Action::Restore {
+            self.restore(request.items, &mut balances)?;
+        }
         Ok(Decision::of(now, balances))
+    }
+
+    fn restore(&mut self, items: &[Item], balances: &mut [Balance]) -> Result<(), StoreError> {
+        if !self.create_missing(items) {
+            return Err(full());
+        }
+        for (at, (item, balance)) in items.iter().zip(balances).enumerate() {
+            self.charge(at, &item.costing(item.charge.cost.saturating_sub(balance.used)).charge);
+            balance.used = balance.used.max(item.charge.cost);
+        }
+        Ok(())
     }
 
     fn balances(
@@ -157,10 +168,11 @@ impl Locked<'_> {
         items: &[Item],
         read: impl Fn(&mut Counter, &Charge) -> Balance,
     ) -> SmallVec<[Balance; 4]> {
+        let empty = Balance::empty(self.now);
         let balance = |(at, item): (usize, &Item)| {
-            self.counter(at).map(|counter| read(counter, &item.charge))
+            self.counter(at).map_or(empty, |counter| read(counter, &item.charge))
         };
-        items.iter().enumerate().map(balance).map(Option::unwrap_or_default).collect()
+        items.iter().enumerate().map(balance).collect()
     }
 
     /// Starts an item's ban, and returns its balance, unless there is no room for it.
@@ -173,7 +185,7 @@ impl Locked<'_> {
 }
 
 #[cold]
-fn full() -> StoreError {
+pub(super) fn full() -> StoreError {
     StoreError::new(
         Cause::MemoryFull,
         "the memory store is full of counters in use: raise `max_counters`",

@@ -32,8 +32,8 @@ struct Entry {
 
 impl Entry {
     /// Returns the share that is used, or `None` if the counter may never be evicted.
-    fn evictable_share(&self) -> Option<u128> {
-        self.counter.share_used()
+    fn evictable_share(&self, keeps_forever: bool) -> Option<u128> {
+        self.counter.share_used().filter(|_| !(keeps_forever && self.counter.is_forever()))
     }
 }
 
@@ -45,6 +45,9 @@ pub(super) struct Table {
     /// Room under the cap that it has made and not yet used. If other tables could take that, this one
     /// would shrink, and its older counters would come to pass for newcomers.
     pub(super) spare_room: usize,
+    keeps_forever: bool,
+    /// How many counters that it keeps forever have been emptied and removed, since the store last asked.
+    pub(super) lasting_removed: usize,
     generation: u32,
     rescan_at: Micros,
     /// Requests for room that may still be refused before `rescan_at`, which a stopped clock never reaches.
@@ -64,6 +67,10 @@ pub(super) struct Room {
 }
 
 impl Table {
+    pub(super) fn new(keeps_forever: bool) -> Self {
+        Self { keeps_forever, ..Self::default() }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.entries.len()
     }
@@ -203,9 +210,12 @@ impl Table {
         if wanted == 0 {
             return 0;
         }
-        let end = self.entries.len().saturating_sub(youngest);
+        let (end, keeps_forever) =
+            (self.entries.len().saturating_sub(youngest), self.keeps_forever);
         let rank = |entry: &Entry| {
-            entry.evictable_share().filter(|share| *share < HALF && is_picked(&entry.key))
+            entry
+                .evictable_share(keeps_forever)
+                .filter(|share| *share < HALF && is_picked(&entry.key))
         };
         let candidates = self.entries[..end].iter().filter(|entry| !is_spared(entry, spared));
         let mut ranks: Vec<_> = candidates.filter_map(rank).collect();
@@ -234,9 +244,10 @@ impl Table {
         if wanted == 0 {
             return 0;
         }
+        let keeps_forever = self.keeps_forever;
         self.remove(spared, hasher, |at, entry| {
             let is_due = wanted > 0 && positions.contains(&at) && is_picked(&entry.key);
-            let goes = is_due && entry.evictable_share().is_some();
+            let goes = is_due && entry.evictable_share(keeps_forever).is_some();
             wanted -= usize::from(goes);
             goes
         })
@@ -253,7 +264,10 @@ impl Table {
         let before = self.entries.len();
         self.entries.retain_mut(|entry| {
             let at = positions.next().unwrap_or_default();
-            is_spared(entry, spared) || !goes(at, entry)
+            let stays = is_spared(entry, spared) || !goes(at, entry);
+            self.lasting_removed +=
+                usize::from(!stays && self.keeps_forever && entry.counter.is_forever());
+            stays
         });
         let left = self.entries.len();
         if left < before {

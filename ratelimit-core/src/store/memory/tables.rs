@@ -1,5 +1,6 @@
 //! All the tables of a memory store, under one cap, and how a call locks those that it needs.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -7,6 +8,7 @@ use ahash::RandomState;
 use arrayvec::ArrayVec;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::notes::Notes;
 use super::table::{Room, Table};
 use crate::algorithm::{Charge, Counter};
 use crate::clock::Clock;
@@ -26,28 +28,44 @@ pub(crate) struct MemoryStore {
     /// This is keyed at random, so that callers cannot choose values that collide.
     hasher: RandomState,
     clock: Clock,
-    report: Report,
-    max_counters: usize,
+    pub(super) report: Report,
+    role: Role,
+    pub(super) max_counters: usize,
+    /// There may be as many of these as of counters.
+    pub(super) notes: Mutex<Notes>,
+    /// How many counters last forever, and are never evicted. They may have half of the cap.
+    lasting: AtomicUsize,
     /// How much of the cap the tables have taken, for counters or as spare room.
     room_taken: AtomicUsize,
     evictions: AtomicU64,
     next_sweep: AtomicUsize,
 }
 
+/// What a memory store is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Store,
+    /// Another store has the counters, so any copy may be evicted.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only Redis has a fallback"))]
+    Fallback,
+}
+
 /// Keeps neighbouring locks off each other's cache lines.
-#[derive(Default)]
 #[repr(align(128))]
 struct Padded(Mutex<Table>);
 
 impl MemoryStore {
-    pub(crate) fn new(clock: Clock, max_counters: usize, report: Report) -> Arc<Self> {
+    pub(crate) fn new(clock: Clock, max_counters: usize, role: Role, report: Report) -> Arc<Self> {
         let tables = 1 << (max_counters / MIN_COUNTERS_PER_TABLE).clamp(1, MAX_TABLES).ilog2();
         let store = Arc::new(Self {
-            tables: (0..tables).map(|_| Padded::default()).collect(),
+            tables: (0..tables).map(|_| Padded(Table::new(role == Role::Store).into())).collect(),
             hasher: RandomState::new(),
             clock,
             report,
+            role,
             max_counters,
+            notes: Mutex::default(),
+            lasting: 0.into(),
             room_taken: 0.into(),
             evictions: 0.into(),
             next_sweep: 0.into(),
@@ -56,7 +74,10 @@ impl MemoryStore {
         store
     }
 
-    #[cfg(feature = "redis")]
+    pub(super) fn keeps_forever(&self) -> bool {
+        self.role == Role::Store
+    }
+
     pub(in crate::store) fn now(&self) -> Micros {
         self.clock.wall()
     }
@@ -84,7 +105,9 @@ impl Chore for MemoryStore {
             let mut table = table.0.lock();
             let now = self.clock.wall();
             self.room_taken.fetch_sub(table.sweep(&[], now, &self.hasher), Relaxed);
+            self.lasting.fetch_sub(take(&mut table.lasting_removed), Relaxed);
         }
+        self.notes.lock().sweep(self.clock.wall());
     }
 }
 
@@ -210,7 +233,13 @@ impl<'a> Locked<'a> {
                     Err(_) => self.make_room(items, table),
                 }
             }
-            self.tables[table].spare_room = self.tables[table].spare_room.checked_sub(1)?;
+            let spare_room = self.tables[table].spare_room.checked_sub(1)?;
+            if items[at].charge.is_forever() && store.keeps_forever() {
+                let below_half = |count| (count < store.max_counters / 2).then_some(count + 1);
+                let counted = store.lasting.fetch_update(Relaxed, Relaxed, below_half);
+                counted.inspect_err(|_| (store.report)(Event::MemoryFull)).ok()?;
+            }
+            self.tables[table].spare_room = spare_room;
             let entry = self.tables[table].insert(hash, &items[at], self.now, &store.hasher);
             self.places[at].entry = Some(entry);
         }
@@ -235,6 +264,7 @@ impl<'a> Locked<'a> {
         if is_full {
             (store.report)(Event::MemoryFull);
         }
+        store.lasting.fetch_sub(take(&mut table.lasting_removed), Relaxed);
         table.spare_room += expired + evicted;
     }
 }

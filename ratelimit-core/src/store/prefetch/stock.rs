@@ -123,10 +123,12 @@ impl Stock {
 
     /// Returns the counter as this process last saw it, without what its own slices have left.
     pub(super) fn balance(&self, now: Moment) -> Balance {
+        let age = now.steady.saturating_sub(self.balance_at);
         Balance {
+            at: self.balance.at + age,
             used: self.balance.used.saturating_sub(unspent(&self.slices)),
             wait: 0,
-            refill: self.balance.refill.saturating_sub(now.steady.saturating_sub(self.balance_at)),
+            refill: self.balance.refill.saturating_sub(age),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::policy::{Definition, OnStoreFailure};
 use crate::store::error::{Cause, StoreError};
 use crate::store::interface::{Answer, BoxFuture, Outcome, Store};
 use crate::store::request::{Action, Check, Decision, Item, OwnedRequest, Request, Wants};
-use crate::store::settlement::{Change, Confirmation, Effect, Settlement};
+use crate::store::settlement::{Change, Confirmation, Effect, Settlement, Terms};
 use crate::time::Micros;
 use crate::{Health, background};
 
@@ -68,6 +68,10 @@ impl<S: Store> Store for Prefetch<S> {
             }
         }
         self.0.inner.settle(settlement)
+    }
+
+    fn lead(&self) -> i64 {
+        self.0.inner.lead()
     }
 
     fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
@@ -221,7 +225,7 @@ impl<S: Store + 'static> Shared<S> {
             let Request { policy, context, items, .. } = request.borrow();
             let changes =
                 &[Change { item: items[0].costing(left), effect: Effect::Refund(receipt) }];
-            drop(self.inner.settle(&Settlement { policy, context, changes, is_late: false }));
+            drop(self.inner.settle(&Settlement { policy, context, changes, terms: Terms::Prompt }));
         }
     }
 

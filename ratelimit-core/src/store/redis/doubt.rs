@@ -1,16 +1,21 @@
 //! A check whose caller has gone on without its reply. Redis may yet charge it, or may have.
 //!
 //! Once the reply has come, or never will, the counters are made to hold the call once if it ran, and
-//! not at all if it did not. A check that is never answered is presumed charged.
+//! not at all if it did not. A check that is never answered is recalled if it has a mark, and is otherwise
+//! presumed charged.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::lane::RETRY_FOR;
 use super::script::{Body, Operation, Reply};
 use super::session::Session;
 use crate::algorithm::Receipt;
 use crate::store::request::{Decision, Item, Request};
-use crate::store::settlement::{Change, Effect, Settlement};
+use crate::store::settlement::{Change, Effect, Settlement, Terms};
 use crate::time::Micros;
+
+const RECALL_EVERY: Duration = Duration::from_millis(100);
 
 /// An operation on its way. Dropping it with its reply unread says that its call did not run.
 pub(super) struct Awaited {
@@ -47,11 +52,18 @@ impl Awaited {
         // The operation's address is its own until its last step is over.
         let (session, id) =
             (Arc::clone(&self.session), (ran_at.unwrap_or(0), Arc::as_ptr(&operation).addr()));
-        session.unanswered.open(id, operation.hash_slot, request.items);
-        operation.at_last(move |operation| {
-            let is_known = resolve(&session, operation, ran_at);
-            session.close(id, !is_known);
-        });
+        let is_marked = matches!(operation.body, Body::Decide(_, Some(_)));
+        session.unanswered.open(id, operation.hash_slot, is_marked, request.items);
+        if is_marked {
+            self.session.client.runtime.spawn(async move {
+                let fate = recall(&session, &operation).await;
+                session.close(id, !resolve(&session, &operation, fate, ran_at));
+            });
+        } else {
+            operation.at_last(move |operation| {
+                session.close(id, !resolve(&session, operation, Fate::of(operation), ran_at));
+            });
+        }
     }
 }
 
@@ -62,17 +74,62 @@ impl Drop for Awaited {
 }
 
 fn check_of(operation: &Operation) -> Option<Request<'_>> {
-    let Body::Decide(request) = &operation.body else { return None };
+    let Body::Decide(request, _) = &operation.body else { return None };
     Some(request.borrow()).filter(|request| request.check().is_some())
 }
 
+/// What Redis made of a check.
+enum Fate {
+    Charged(Decision),
+    NotCharged,
+    Unknown,
+}
+
+impl Fate {
+    /// It is final only if nobody can send the operation any more.
+    fn of(operation: &Operation) -> Self {
+        match operation.take_reply() {
+            Some(Reply::Decided(decision)) if decision.is_admitted => Self::Charged(decision),
+            None if operation.may_have_run() => Self::Unknown,
+            _ => Self::NotCharged,
+        }
+    }
+}
+
+/// Asks Redis about a check with a mark, until it answers or the marker may be gone.
+async fn recall(session: &Session, check: &Arc<Operation>) -> Fate {
+    let Body::Decide(request, Some(mark)) = &check.body else { return Fate::Unknown };
+    let (clock, Request { policy, context, .. }) = (&session.settings.clock, request.borrow());
+    let (tag, ends_at) = (session.settings.keys.tag(policy, context), clock.now() + RETRY_FOR);
+    while clock.now() < ends_at {
+        match (Arc::strong_count(check) == 1).then(|| Fate::of(check)) {
+            None | Some(Fate::Unknown) => {}
+            Some(fate) => return fate,
+        }
+        let recall = Operation::tagged(Body::Recall(Arc::clone(mark)), &tag);
+        if !session.client.is_failing(tag.hash_slot)
+            && let Ok(sending) = session.client.send(Arc::clone(&recall))
+            && let (_, Some(Reply::Recalled(date))) = (sending.await, recall.take_reply())
+        {
+            // The check's own reply has receipts.
+            return match (Fate::of(check), date) {
+                (fate @ Fate::Charged(_), Some(_)) => fate,
+                (_, Some(date)) => Fate::Charged(Decision::admitted(date)),
+                (_, None) => Fate::NotCharged,
+            };
+        }
+        tokio::time::sleep(RECALL_EVERY).await;
+    }
+    Fate::of(check)
+}
+
 /// Puts the counters right, and returns true, if it is known what Redis made of the check.
-fn resolve(session: &Session, operation: &Operation, ran_at: Option<Micros>) -> bool {
+fn resolve(session: &Session, operation: &Operation, fate: Fate, ran_at: Option<Micros>) -> bool {
     let Some(request) = check_of(operation) else { return true };
-    let admission = match operation.take_reply() {
-        Some(Reply::Decided(decision)) => Some(decision).filter(|decision| decision.is_admitted),
-        _ if operation.may_have_run() => return false,
-        _ => None,
+    let admission = match fate {
+        Fate::Charged(decision) => Some(decision),
+        Fate::NotCharged => None,
+        Fate::Unknown => return false,
     };
     // Redis's charge stands for a call that ran, unless it is dated too late to count as that call's.
     let stands = |item: &Item| {
@@ -110,6 +167,7 @@ fn settle(
         .collect();
     if !changes.is_empty() {
         let Request { policy, context, .. } = *request;
-        drop(session.settle(&Settlement { policy, context, changes: &changes, is_late }));
+        let terms = if is_late { Terms::Late } else { Terms::Prompt };
+        drop(session.settle(&Settlement { policy, context, changes: &changes, terms }));
     }
 }

@@ -14,7 +14,7 @@ use super::script::{Body, NamedChange, Operation};
 use crate::time::{Micros, SECOND};
 
 /// How long a settlement that may have run is tried for. The script keeps a marker for twice as long.
-const RETRY_FOR: Micros = 600 * SECOND;
+pub(super) const RETRY_FOR: Micros = 600 * SECOND;
 
 pub(super) struct Lane {
     pub(super) tag: Tag,

@@ -1,24 +1,32 @@
 //! What the Redis store runs once it has had a call: the client, and the work that it owes Redis.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use super::client::Client;
 use super::format::Tag;
 use super::leases::Leases;
-use super::script::{NamedChange, Script};
+use super::script::{Body, Marks, NamedChange, Operation, Reply, Script};
 use super::settings::RedisSettings;
 use super::settlements::Settlements;
 use super::unanswered::{Id, OpenCheck, Unanswered};
-use crate::store::error::StoreError;
+use crate::algorithm::Detail;
+use crate::store::error::{Cause, StoreError};
 use crate::store::event::{Event, Report};
-use crate::store::settlement::{Change, Confirmation, Effect, Settlement};
+use crate::store::settlement::{
+    Change, Confirmation, Effect, Guard, NoteName, Settled, Settlement, Terms,
+};
 
 /// How often settlements that wait and leases that are due are looked for.
 const UPKEEP: Duration = Duration::from_millis(100);
 /// How long a flush waits for the replies to checks that were given up, which come as soon as Redis is back.
 const LATE_REPLIES: Duration = Duration::from_millis(250);
-/// A check is presumed charged once its node has served others for this many rounds of upkeep, which is 30 s.
+/// How long a flush waits for the fate of checks that have marks.
+const RECALLS: Duration = Duration::from_secs(2);
+/// This leaves a busy machine time to return within the five seconds that are promised.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(4_500);
+/// A check without a mark is presumed charged once its node has served others for this many rounds of upkeep, which is 30 s.
 const PATIENCE: u32 = 300;
 
 pub(super) struct Session {
@@ -28,6 +36,9 @@ pub(super) struct Session {
     pub(super) leases: Arc<Leases>,
     pub(super) settlements: Arc<Settlements>,
     pub(super) unanswered: Unanswered,
+    pub(super) marks: Arc<Marks>,
+    /// How far Redis's clock is ahead of ours.
+    pub(super) lead: Arc<AtomicI64>,
 }
 
 impl Session {
@@ -35,8 +46,9 @@ impl Session {
         settings: &Arc<RedisSettings>,
         report: &Report,
     ) -> Result<Arc<Self>, StoreError> {
-        let client =
-            Client::start(Script::new(Arc::clone(settings)), &settings.client, Arc::clone(report))?;
+        let script = Script::new(Arc::clone(settings));
+        let lead = Arc::clone(&script.lead);
+        let client = Client::start(script, &settings.client, Arc::clone(report))?;
         let clock = &settings.clock;
         let session = Arc::new(Self {
             leases: Leases::new(Arc::clone(&client), clock.clone(), Arc::clone(report)).into(),
@@ -45,6 +57,8 @@ impl Session {
             settings: Arc::clone(settings),
             report: Arc::clone(report),
             unanswered: Unanswered::default(),
+            marks: Marks::new(),
+            lead,
             client,
         });
         session.client.runtime.spawn(Arc::clone(&session).keep_up());
@@ -53,12 +67,16 @@ impl Session {
 
     /// A slot that is charged so becomes a lease, which the next renewal takes.
     pub(super) fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
-        let (Settlement { policy, context, changes, is_late }, keys) =
+        let (Settlement { policy, context, changes, terms }, keys) =
             (*settlement, &self.settings.keys);
         let (tag, mut named) = (keys.tag(policy, context), Vec::with_capacity(changes.len()));
         for change @ Change { item, effect } in changes {
             let key = || keys.counter(policy, item.limit, context).into();
             match effect {
+                Effect::Charge(_) if matches!(item.charge.detail, Detail::Lease(_)) => {
+                    self.leases.end(item);
+                    named.push(NamedChange { key: key(), change: *change });
+                }
                 Effect::Charge(_) if item.charge.kind.has_slots() => {
                     self.leases.hold(item, None, || (tag.clone(), key()));
                 }
@@ -66,7 +84,41 @@ impl Session {
                 _ => named.push(NamedChange { key: key(), change: *change }),
             }
         }
-        self.submit(tag, named, is_late)
+        match terms {
+            Terms::Guarded(guard) => self.settle_if(&tag, guard, named),
+            _ => self.submit(tag, named, matches!(terms, Terms::Late)),
+        }
+    }
+
+    /// Tries once, and needs no lane, since the guard makes it safe to send again.
+    fn settle_if(&self, tag: &Tag, guard: &Arc<Guard>, changes: Vec<NamedChange>) -> Confirmation {
+        if self.settlements.is_behind() {
+            let keys: Vec<_> = changes.iter().map(|named| named.change.item.key).collect();
+            drop(self.settlements.send_ahead(tag, &keys, false));
+        }
+        let key = match guard.name {
+            NoteName::Ticket(id) => tag.key(format_args!("t:{id:032x}")),
+            NoteName::Once(digest) => tag.key(format_args!("o:{digest:032x}")),
+        };
+        let operation =
+            Operation::tagged(Body::SettleIf { key, guard: Arc::clone(guard), changes }, tag);
+        let sending = match self.client.send(Arc::clone(&operation)) {
+            Ok(sending) => sending,
+            Err(error) => return Confirmation::now(Settled::Refused(error)),
+        };
+        let task = self.client.runtime.spawn(async move {
+            match (sending.await, operation.take_reply()) {
+                (_, Some(Reply::Settled(settled))) => Ok(settled),
+                (sent, _) => Err(sent.err()),
+            }
+        });
+        Confirmation::later(async {
+            task.await.unwrap_or(Err(None)).unwrap_or_else(|error| {
+                Settled::Refused(error.unwrap_or_else(|| {
+                    StoreError::new(Cause::Refused, "the reply is not the script's")
+                }))
+            })
+        })
     }
 
     fn submit(&self, tag: Tag, mut changes: Vec<NamedChange>, is_late: bool) -> Confirmation {
@@ -92,16 +144,32 @@ impl Session {
     /// Presumes the open checks charged that `is_overdue` picks. It is told whether their node is up.
     fn presume(&self, is_overdue: impl Fn(&mut OpenCheck, bool) -> bool) {
         let is_up = |hash_slot| !self.client.is_failing(hash_slot);
-        for id in self.unanswered.select(|check| is_overdue(check, is_up(check.hash_slot))) {
+        for id in self
+            .unanswered
+            .select(|check| !check.is_marked && is_overdue(check, is_up(check.hash_slot)))
+        {
             self.close(id, true);
         }
     }
 
     pub(super) async fn flush(&self) -> Result<(), StoreError> {
-        let replies = self.unanswered.emptied();
-        drop(crate::background::timeout(self.client.runtime, LATE_REPLIES, replies).await);
+        let started = std::time::Instant::now();
+        let replies = |longest| {
+            crate::background::timeout(self.client.runtime, longest, self.unanswered.emptied())
+        };
+        drop(replies(LATE_REPLIES).await);
         self.presume(|check, is_up| is_up || !check.refunds.is_empty());
-        self.settlements.flush().await
+        if self.unanswered.marked() > 0 {
+            drop(replies(RECALLS).await);
+        }
+        let unknown = self.unanswered.marked();
+        self.settlements.flush(FLUSH_TIMEOUT.saturating_sub(started.elapsed())).await?;
+        if unknown > 0 {
+            let problem =
+                format!("Redis has not said whether it charged {unknown} calls: flush again");
+            return Err(StoreError::new(Cause::Timeout, problem));
+        }
+        Ok(())
     }
 
     /// Runs until the store is dropped and its last settlement has ended.

@@ -33,8 +33,6 @@ const MAX_UNCONFIRMED: usize = 2_048;
 const TRICKLE: usize = 128;
 /// The most lanes that are looked at in one turn, which bounds how long the lock is held.
 const LANES_PER_TURN: usize = 1_024;
-/// This leaves a busy machine time to return within the five seconds that are promised.
-const FLUSH_TIMEOUT: Duration = Duration::from_millis(4_500);
 
 pub(super) struct Settlements {
     client: Arc<Client<Script>>,
@@ -167,10 +165,10 @@ impl Settlements {
     }
 
     /// Waits until every settlement so far has ended. It fails if one has been lost since last time.
-    pub(super) async fn flush(self: &Arc<Self>) -> Result<(), StoreError> {
+    pub(super) async fn flush(self: &Arc<Self>, longest: Duration) -> Result<(), StoreError> {
         let newest = {
             let State { tally, hurry_until, .. } = &mut *self.state.lock();
-            *hurry_until = Clock::System.now() + crate::time::micros(FLUSH_TIMEOUT);
+            *hurry_until = Clock::System.now() + crate::time::micros(longest);
             tally.last_number
         };
         let is_old = |lane: &Lane| {
@@ -187,7 +185,7 @@ impl Settlements {
             }
         };
         let is_drained =
-            crate::background::timeout(self.client.runtime, FLUSH_TIMEOUT, drained).await.is_ok();
+            crate::background::timeout(self.client.runtime, longest, drained).await.is_ok();
         let (left, State { tally, hurry_until, .. }) = (self.pending(), &mut *self.state.lock());
         *hurry_until = 0;
         let problem = if is_drained {

@@ -1,5 +1,6 @@
 //! The Redis store: it sends requests to the script, after what this process owes on their counters.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
@@ -32,8 +33,17 @@ impl Store for RedisStore {
     }
 
     fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
-        self.session()
-            .map_or(Confirmation::now(Settled::Failed), |session| session.settle(settlement))
+        match self.session() {
+            Ok(session) => session.settle(settlement),
+            Err(error) => Confirmation::now(Settled::Refused(error)),
+        }
+    }
+
+    fn lead(&self) -> i64 {
+        self.session
+            .get()
+            .and_then(|session| session.as_ref().ok())
+            .map_or(0, |session| session.lead.load(SeqCst))
     }
 
     fn flush(&self) -> BoxFuture<'_, Result<(), StoreError>> {
@@ -49,7 +59,8 @@ impl Store for RedisStore {
         Box::pin(async {
             let errors = match self.session() {
                 Ok(session) => {
-                    health.pending_changes = session.settlements.pending();
+                    health.pending_changes =
+                        session.settlements.pending() + session.unanswered.marked();
                     session.client.probe_primaries().await
                 }
                 Err(error) => vec![error],
@@ -93,8 +104,10 @@ impl RedisStore {
                 session.leases.take_first(&item.key);
             }
         }
+        let is_marked = policy.is_billed() && request.check().is_some();
+        let mark = is_marked.then(|| session.marks.take(&self.settings.keys.tag(policy, context)));
         let (request, date) = (OwnedRequest::new(request), self.settings.clock.wall());
-        let operation = Operation::new(Body::Decide(Arc::clone(&request)), hash_slot);
+        let operation = Operation::new(Body::Decide(Arc::clone(&request), mark), hash_slot);
         let sending = session.client.send(Arc::clone(&operation))?;
         let awaited = Awaited::new(Arc::clone(session), operation);
         Ok(Answer::Later(Box::pin(async move {

@@ -28,6 +28,8 @@ pub(super) struct Unanswered {
 
 pub(super) struct OpenCheck {
     pub(super) hash_slot: u16,
+    /// Whether Redis can be asked what became of it.
+    pub(super) is_marked: bool,
     keys: SmallVec<[Key; 2]>,
     /// For how many rounds of upkeep its node has been answering others.
     pub(super) rounds: u32,
@@ -36,10 +38,11 @@ pub(super) struct OpenCheck {
 }
 
 impl Unanswered {
-    pub(super) fn open(&self, id: Id, hash_slot: u16, items: &[Item]) {
+    pub(super) fn open(&self, id: Id, hash_slot: u16, is_marked: bool, items: &[Item]) {
         let keys = items.iter().map(|item| item.key).collect();
         let check = OpenCheck {
             hash_slot,
+            is_marked,
             keys,
             rounds: 0,
             refunds: Vec::new(),
@@ -65,6 +68,11 @@ impl Unanswered {
             .iter_mut()
             .filter_map(|(id, check)| choose(check).then_some(*id))
             .collect()
+    }
+
+    /// Returns how many have marks.
+    pub(super) fn marked(&self) -> usize {
+        self.checks.lock().values().filter(|check| check.is_marked).count()
     }
 
     /// Removes a check, unless it has been removed.

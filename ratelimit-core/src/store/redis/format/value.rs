@@ -54,7 +54,7 @@ pub(super) mod read {
             else {
                 return None;
             };
-            if letter != u64::from(stored.letter) || capacity == 0 {
+            if letter != u64::from(stored.letter) || (capacity == 0 && !limit.kind.can_be_soft()) {
                 return None;
             }
             let horizon = u128::from(now) + u128::from(HORIZON);
@@ -67,11 +67,19 @@ pub(super) mod read {
                 records.push(record.collect::<Option<_>>()?);
             }
             let (kind, window) = (limit.kind, limit.window);
-            let charge =
-                Charge { kind, window, number: capacity, capacity, cost: 1, detail: Detail::None };
+            let charge = Charge {
+                kind,
+                is_soft: false,
+                window,
+                number: capacity,
+                capacity,
+                cost: 1,
+                detail: Detail::None,
+            };
             let counter = Counter::restore(&charge, used, &records, now)?;
             let (number, capacity) = counter.numbers();
-            let mut balance = counter.balance(counter.wait(&charge, now), now);
+            let wait = if counter.is_empty() { 0 } else { counter.wait(&charge, now) };
+            let mut balance = counter.balance(wait, now);
             if kind.has_steps() {
                 // A ban in force is stored as overspent.
                 balance.used = balance.used.min(capacity);

@@ -9,14 +9,15 @@ local call, keys = redis.call, KEYS
 
 local charges, algorithms = {}, {}
 while cursor <= #ARGV[1] do
-  local letter, keeps_numbers, window, number, capacity, cost, ahead, detail
-  letter, keeps_numbers, window, number, capacity, cost, ahead, detail, cursor = read(CHARGE, ARGV[1], cursor)
+  local letter, manner, window, number, capacity, cost, ahead, detail
+  letter, manner, window, number, capacity, cost, ahead, detail, cursor = read(CHARGE, ARGV[1], cursor)
   local algorithm = algorithms[letter] or make_algorithm(letter)
   algorithms[letter] = algorithm
   charges[#charges + 1] = {
-    algorithm = algorithm, apply = algorithm.apply, keeps_numbers = keeps_numbers == 1, window = window,
+    algorithm = algorithm, apply = algorithm.apply, keeps_numbers = manner == 1, window = window,
     number = number, capacity = capacity, cost = cost, date = now + ahead, detail = detail,
   }
+  if manner == 2 then charges[#charges].is_soft = true end
 end
 local words = { read('<' .. string.rep('d', #ARGV[2] / 8), ARGV[2]) }
 
@@ -81,7 +82,7 @@ while position < #words do
     position = rest[operation](position + 1)
   end
 end
-if rest then rest.finish() end
+local found = rest and rest.finish()
 
 for side = 2, last_side, 3 do
   local own, index = words[side], words[side + 1]
@@ -98,18 +99,21 @@ local expiries = {}
 for index = 1, #keys do
   local lifetime, value = lifetimes[index], values[index]
   if lifetime and value ~= stored[index] then
-    if value then
-      local expiry = expiries[lifetime]
-      if not expiry then
-        -- Redis counts from a moment before TIME was read, so one more millisecond covers the difference.
-        expiry = string.format('%.0f', max(ceil((lifetime + skew) / 1000), 0) + 1)
-        expiries[lifetime] = expiry
-      end
+    local expiry = expiries[lifetime]
+    if not expiry and lifetime + now ~= FOREVER then
+      -- Redis counts from a moment before TIME was read, so one more millisecond covers the difference.
+      expiry = string.format('%.0f', max(ceil((lifetime + skew) / 1000), 0) + 1)
+      expiries[lifetime] = expiry
+    end
+    if not value then
+      call('DEL', keys[index])
+    elseif expiry then
       call('SET', keys[index], value, 'PX', expiry)
     else
-      call('DEL', keys[index])
+      call('SET', keys[index], value)
     end
   end
 end
 
-return pack('<' .. string.rep('d', answered), unpack(answers, 1, answered))
+local reply = pack('<' .. string.rep('d', answered), unpack(answers, 1, answered))
+return found and reply .. found or reply

@@ -8,6 +8,7 @@ use ahash::RandomState;
 use hashbrown::HashMap;
 
 use super::charge::{Charges, Usage, double};
+use super::mark::Mark;
 use super::operation::{Body, NamedChange, Operation};
 use super::source::Code;
 use crate::algorithm::{Charge, Issuer, Receipt, Stored};
@@ -30,6 +31,8 @@ pub(super) struct Batch<'a> {
     words: Vec<i64>,
     /// The positions of the words that are dates by our clock, and must be moved to Redis's.
     dates: Vec<usize>,
+    /// The two notes of each guard.
+    notes: Vec<&'a [u8]>,
     pub(super) groups: Vec<Group<'a>>,
     /// A check may not join a group before this one, or it would overtake another operation.
     first_open: usize,
@@ -45,7 +48,7 @@ pub(super) struct Group<'a> {
 impl<'a> Batch<'a> {
     /// A `routing_key` becomes the first key, and is not used.
     pub(super) fn new(format: &'a KeyFormat, routing_key: Option<&str>, operations: usize) -> Self {
-        let (markers, charges, sides, dates) = Default::default();
+        let (markers, charges, sides, dates, notes) = Default::default();
         let mut batch = Self {
             format,
             names: String::with_capacity(128 * operations),
@@ -58,6 +61,7 @@ impl<'a> Batch<'a> {
             charges,
             sides,
             dates,
+            notes,
         };
         if let Some(key) = routing_key {
             batch.add_key(key);
@@ -81,7 +85,21 @@ impl<'a> Batch<'a> {
         }
         self.groups.push(Group { operation, callers: 1, first_word: self.words.len() });
         match &operation.body {
-            Body::Decide(request) => self.add_request(&request.borrow()),
+            Body::Decide(request, mark) => self.add_request(&request.borrow(), mark.as_deref()),
+            Body::Recall(mark) => self.add_mark(Code::Recall, mark),
+            Body::SettleIf { key, guard, changes } => {
+                let (note, argument) = (self.add_marker(key), count(3 + self.notes.len()));
+                self.notes.extend([&guard.expected[..], &guard.new]);
+                let lifetime = guard.lifetime.cast_signed();
+                self.words.extend([
+                    Code::SettleIf as i64,
+                    note,
+                    argument,
+                    lifetime,
+                    count(changes.len()),
+                ]);
+                changes.iter().for_each(|change| self.add_change(change));
+            }
             Body::Settle { marker, number, previous, changes } => {
                 let marker = marker.as_deref().map_or(0, |marker| self.add_marker(marker));
                 let [number, previous] = [*number, *previous].map(u64::cast_signed);
@@ -109,7 +127,12 @@ impl<'a> Batch<'a> {
         (self.groups.len() - 1, 0)
     }
 
-    fn add_request(&mut self, request: &Request<'a>) {
+    fn add_mark(&mut self, code: Code, mark: &'a Mark) {
+        let marker = self.add_marker(&mark.marker);
+        self.words.extend([code as i64, marker, mark.number.cast_signed()]);
+    }
+
+    fn add_request(&mut self, request: &Request<'a>, mark: Option<&'a Mark>) {
         let (Request { policy, context, items, action, .. }, format) = (*request, self.format);
         let (head, may_ban, length): (&[_], _, _) = match action {
             Action::Check(check) => {
@@ -119,9 +142,13 @@ impl<'a> Batch<'a> {
             }
             Action::Peek => (&[Code::Peek as i64], false, None),
             Action::Reset => (&[Code::Reset as i64], false, None),
+            Action::Restore => (&[Code::Restore as i64], false, None),
             Action::Ban(length) => (&[Code::Impose as i64], true, length),
         };
-        self.words.extend(head);
+        match mark {
+            Some(mark) => self.add_mark(Code::MarkedCheck, mark),
+            None => self.words.extend(head),
+        }
         self.words.push(count(items.len()));
         for item in items {
             let usage = if may_ban && item.charge.kind.has_steps() {
@@ -205,7 +232,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Redis's clock is `lead` ahead of `now`, and the script reads it unless it `is_told` the time.
-    pub(super) fn arguments(&self, now: Micros, lead: i64, is_told: bool) -> [Vec<u8>; 2] {
+    pub(super) fn arguments(&self, now: Micros, lead: i64, is_told: bool) -> Vec<Vec<u8>> {
         let (encoded, covered) = self.charges.encode(now.saturating_add_signed(lead));
         let told = if is_told { now.cast_signed() } else { -1 };
         let mut head =
@@ -220,11 +247,15 @@ impl<'a> Batch<'a> {
             words[1 + self.sides.len() + at] = double((self.words[*at] + lead).max(0));
         }
         [head, words.into_flattened()]
+            .into_iter()
+            .chain(self.notes.iter().map(|note| note.to_vec()))
+            .collect()
     }
 }
 
+/// A check with a mark is decided alone.
 fn as_check(operation: &Operation) -> Option<Request<'_>> {
-    let Body::Decide(request) = &operation.body else { return None };
+    let Body::Decide(request, None) = &operation.body else { return None };
     Some(request.borrow()).filter(|request| request.check().is_some())
 }
 

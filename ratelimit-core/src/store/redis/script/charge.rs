@@ -50,7 +50,8 @@ impl<'a> Charges<'a> {
             let window = if kind.has_slots() { LEASE } else { window };
             let ahead = if let Detail::Slice(life) = charge.detail { life } else { 0 };
             let keeps_numbers = matches!(usage, Usage::Settling | Usage::Renewing(_));
-            bytes.extend([Stored::of(kind).letter, keeps_numbers.into()]);
+            let manner = if keeps_numbers { 1 } else { 2 * u8::from(charge.is_soft) };
+            bytes.extend([Stored::of(kind).letter, manner]);
             bytes.extend(doubles(&[window, number, capacity, cost, ahead]));
             match (charge.detail, usage) {
                 (_, Usage::Renewing(members)) => detail.extend(members.as_flattened()),
@@ -58,7 +59,7 @@ impl<'a> Charges<'a> {
                     detail.extend(causes.to_le_bytes());
                     detail.extend(doubles(&[length.unwrap_or(0)]).chain(doubles(steps)));
                 }
-                (Detail::Member(member), _) => detail.extend(member),
+                (Detail::Member(member) | Detail::Lease(member), _) => detail.extend(member),
                 (Detail::Calendar(calendar), _) => {
                     // A period to either side allows for Redis's clock, and the script looks one ahead.
                     let turns: [Micros; 5] = calendar.turns(time.saturating_sub(window));

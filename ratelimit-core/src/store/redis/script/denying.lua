@@ -11,7 +11,7 @@ end
 -- Returns how many of `callers` fit a counter, if each makes this charge.
 local function room(value, charge, used, callers)
   local free, holds = charge.capacity - used, charge.algorithm.holds
-  if charge.cost * callers <= free or used > 0 and holds and holds(value, charge) then return callers end
+  if charge.cost * callers <= free or charge.is_soft or used > 0 and holds and holds(value, charge) then return callers end
   return free > 0 and floor(free / charge.cost) or 0
 end
 
@@ -42,7 +42,7 @@ function rest.deny(first, last, callers, is_brief)
   answers[answered] = admitted
   for at = 1, count do
     local index, charge = item(at)
-    if admitted > 0 then used[at] = set(index, values[index], charge, charge.cost * admitted) end
+    if admitted > 0 then used[at] = set(index, values[index], charge, min(charge.cost * admitted, max(MAX_USED - used[at], 0))) end
     for cause = 1, admitted < callers and charge.algorithm.impose and count or 0 do
       if rooms[cause] == admitted and charge.algorithm.is_started_by(charge, cause - 1) then
         used[at] = set(index, charge.algorithm.impose(values[index], charge), charge, 0)

@@ -2,10 +2,12 @@
 
 mod batch;
 mod charge;
+mod mark;
 mod operation;
 mod protocol;
 mod reply;
 mod source;
 
+pub(super) use self::mark::Marks;
 pub(super) use self::operation::{Body, NamedChange, Operation, Reply};
 pub(crate) use self::protocol::Script;

@@ -5,11 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::mark::Mark;
 use crate::algorithm::Member;
 use crate::store::redis::client::Work;
 use crate::store::redis::format::Tag;
 use crate::store::request::{Decision, Item, OwnedRequest};
-use crate::store::settlement::{Change, Settled};
+use crate::store::settlement::{Change, Guard, Settled};
+use crate::time::Micros;
 
 /// One atomic operation on some counters of one hash tag. Its reply is left in it.
 pub(crate) struct Operation {
@@ -26,7 +28,15 @@ pub(crate) struct Operation {
 type AtLast = Box<dyn FnOnce(&Operation) + Send>;
 
 pub(crate) enum Body {
-    Decide(Arc<OwnedRequest>),
+    Decide(Arc<OwnedRequest>, Option<Arc<Mark>>),
+    /// Asks whether the check with this mark was admitted, and sees that it is not from now on.
+    Recall(Arc<Mark>),
+    /// Applies the changes if the guard holds for the note with this key.
+    SettleIf {
+        key: String,
+        guard: Arc<Guard>,
+        changes: Vec<NamedChange>,
+    },
     /// Applies the changes, unless the marker has reached `number`, or has not reached `previous`.
     Settle {
         marker: Option<String>,
@@ -55,6 +65,8 @@ pub(crate) struct NamedChange {
 pub(crate) enum Reply {
     Decided(Decision),
     Settled(Settled),
+    /// It has the date of the check, if that was admitted.
+    Recalled(Option<Micros>),
     /// It has whether each member has its slot.
     Renewed {
         used: u64,
@@ -93,13 +105,19 @@ impl Operation {
         let work = |Item { charge, .. }: &Item| {
             1 + if charge.kind.has_members() { charge.capacity / 24 } else { 0 }
         };
+        let of_changes = |changes: &[NamedChange]| {
+            changes.iter().map(|named| 1 + work(&named.change.item)).sum::<Work>()
+        };
         match &self.body {
-            Body::Decide(request) => request.borrow().items.iter().map(work).sum(),
-            Body::Settle { changes, .. } => {
-                changes.iter().map(|named| 1 + work(&named.change.item)).sum()
+            Body::Decide(request, mark) => {
+                request.borrow().items.iter().map(work).sum::<Work>() + Work::from(mark.is_some())
+            }
+            Body::Settle { changes, .. } => of_changes(changes),
+            Body::SettleIf { changes, guard, .. } => {
+                2 + of_changes(changes) + guard.new.len() as u64 / 256
             }
             Body::Renew { members, used, .. } => 1 + (members.len() as u64).max(*used) / 4,
-            Body::Probe(_) => 1,
+            Body::Probe(_) | Body::Recall(_) => 1,
         }
     }
 }

@@ -6,16 +6,18 @@
 -- ARGV[2]  doubles, called words. First the number of side keys, and for each its index in KEYS, that of
 --          its counter, and the algorithm's letter. Then the requests, each starting with its operation:
 --          `batch.lua` has the words of a check, and `settling.lua` those of the others
--- reply    one string of doubles: the time, and then the answer to each request. Or else the time, as an
---          integer, if nothing was done because the calendars' turns were worked out for another
+-- ARGV[3]  and on: for each guard, the note that it expects and the one that it writes
+-- reply    one string of doubles: the time, and then the answer to each request. The notes that guards
+--          have found follow. Or else the time, as an integer, if nothing was done because the
+--          calendars' turns were worked out for another
 --
 -- Times are microseconds since the epoch. Numbers are doubles and so exact below 2^53, but
 -- `tostring` and `..` would round them: only `struct` and `%.0f` turn them into text.
 
 -- The time, or -1 for the server's; the span that the calendars' turns cover; a random generation;
--- 1 if any request is no check.
+-- 1 if any request is more than a check.
 local BATCH = '<dddI3B'
--- The letter; 1 if a counter in use is to keep its numbers; window; number; capacity; cost; how far ahead
+-- The letter; 1 if a counter in use is to keep its numbers, or 2 if it is soft; window; number; capacity; cost; how far ahead
 -- it is dated; and a detail after its length, which the algorithm's file explains.
 local CHARGE = '<BBdddddHc0'
 

@@ -8,7 +8,7 @@ use redis::{ErrorKind, RedisError, RedisResult, Value};
 
 use super::batch::Batch;
 use super::operation::{Body, Operation, Reply};
-use super::reply::{self, Answers};
+use super::reply::{self, Answers, Times};
 use super::source::{AGREEMENT, SCRIPT};
 use crate::store::redis::client::{Commands, Protocol, Work};
 use crate::store::redis::settings::RedisSettings;
@@ -42,12 +42,12 @@ const WRONG_ARITHMETIC: &str = "its Lua does not keep whole numbers of 53 bits, 
 pub(crate) struct Script {
     settings: Arc<RedisSettings>,
     /// How far Redis's clock is ahead of ours.
-    lead: AtomicI64,
+    pub(crate) lead: Arc<AtomicI64>,
 }
 
 impl Script {
     pub(crate) fn new(settings: Arc<RedisSettings>) -> Self {
-        Self { settings, lead: 0.into() }
+        Self { settings, lead: Arc::default() }
     }
 
     /// Learns from Redis's time in the reply to a batch that was sent at `sent_at`, and returns it as ours.
@@ -80,7 +80,7 @@ impl Script {
             let arguments =
                 batch.arguments(sent_at, self.lead.load(SeqCst), self.settings.client_time);
             let answers = match commands.eval(&SCRIPT, &keys, &arguments).await? {
-                Value::BulkString(doubles) => Answers::new(&doubles),
+                Value::BulkString(bytes) => Answers::new(bytes),
                 Value::Int(time) => {
                     self.note_time(time.cast_unsigned(), sent_at);
                     continue;
@@ -88,9 +88,9 @@ impl Script {
                 _ => break,
             };
             let Some((time, parts)) = answers.split(&batch.groups) else { break };
-            let date = self.note_time(time, sent_at);
+            let times = Times { theirs: time, ours: self.note_time(time, sent_at) };
             for (operation, (group, rank)) in operations.iter().zip(places) {
-                let reply = reply::read(&operation.body, parts[group], rank, date);
+                let reply = reply::read(&operation.body, parts[group], rank, times);
                 let reply = reply.ok_or((ErrorKind::Client, WRONG_ARITHMETIC))?;
                 operation.is_sent.store(!matches!(reply, Reply::Settled(Settled::Failed)), SeqCst);
                 *operation.reply.lock() = Some(reply);
@@ -110,7 +110,7 @@ impl Protocol for Script {
 
     fn tagged_prefix<'a>(&self, operation: &'a Operation) -> &'a str {
         operation.tag.get_or_init(|| {
-            let Body::Decide(request) = &operation.body else { return Arc::default() };
+            let Body::Decide(request, _) = &operation.body else { return Arc::default() };
             let request = request.borrow();
             self.settings.keys.tag(request.policy, request.context).text
         })
@@ -133,7 +133,7 @@ impl Protocol for Script {
 
     /// What keeps the counters right never waits behind the calls, which can be shed.
     fn is_urgent(operation: &Operation) -> bool {
-        !matches!(operation.body, Body::Decide(_))
+        !matches!(operation.body, Body::Decide(..))
     }
 
     fn probe(&self, hash_slots: &RangeInclusive<u16>) -> Arc<Operation> {

@@ -1,16 +1,14 @@
 -- The operations that never deny. Each is given the position after its operation's word, and returns that
 -- of the next request. Each answers with a BALANCE for each item, after any number that its comment names.
-local MAX_USED = 1e14
 -- This is twice as long as a settlement is tried for.
 local MARKER_LIFETIME = 1200e6
 
--- The number of the last settlement that this batch has applied under each marker, by its key's index.
-local markers = {}
+-- What this batch leaves in each marker, by its key's index, and the notes that its guards have found.
+local markers, notes = {}, {}
 
 function rest.finish()
-  for index, number in pairs(markers) do
-    values[index], lifetimes[index] = string.format('%.0f ', number), MARKER_LIFETIME - skew
-  end
+  for index, marker in pairs(markers) do values[index], lifetimes[index] = marker, MARKER_LIFETIME - skew end
+  return notes[1] and table.concat(notes)
 end
 
 if not is_settling then return rest end
@@ -18,6 +16,12 @@ if not is_settling then return rest end
 local function say(number)
   answered = answered + 1
   answers[answered] = number
+end
+
+-- Returns the number in a marker or 0, and the date of the check that has left it, if one has.
+local function marked(marker)
+  local number, date = string.match(markers[marker] or stored[marker] or '', '^(%d+) ?(%d*)')
+  return tonumber(number) or 0, tonumber(date)
 end
 
 -- Makes an operation whose words are a count of items, and then those of each as in a check.
@@ -43,6 +47,37 @@ end)
 rest[RESET] = for_each_item(function(index, charge)
   answer(false, charge, set(index, false, charge, 0), 0)
 end)
+
+rest[RESTORE] = for_each_item(function(index, charge)
+  local lacking = max(charge.cost - set(index, values[index], charge, 0), 0)
+  local used = set(index, values[index], charge, lacking)
+  answer(values[index], charge, used, 0)
+end)
+
+-- A check of one caller, whose words start with the index of its marker and its number. It is answered as
+-- a CHECK. If it is admitted the marker says so, and if it has been recalled it charges nothing.
+rest[MARKED_CHECK] = function(position)
+  local marker, number, count = unpack(words, position, position + 2)
+  local first, last, start = position + 3, position + 2 + 2 * count, answered + 1
+  if number <= marked(marker) then
+    say(0)
+    for _ = 1, count do answer(false, nil, 0, 1) end
+    return last + 1
+  end
+  for at = 1, count do before[at] = values[words[first + 2 * at - 2]] end
+  rest.deny(first, last, 1, false)
+  if answers[start] == 1 then markers[marker] = string.format('%.0f %.0f', number, now) end
+  return last + 1
+end
+
+-- Its words are a marked check's first two. It answers with how long ago that was admitted, or else -1.
+rest[RECALL] = function(position)
+  local marker, number = words[position], words[position + 1]
+  local latest, date = marked(marker)
+  say(latest == number and date and max(now - date, 0) or -1)
+  if latest < number then markers[marker] = string.format('%.0f ', number) end
+  return position + 2
+end
 
 rest[IMPOSE] = for_each_item(function(index, charge)
   local used = set(index, charge.algorithm.impose((charge.apply(values[index], charge, 0)), charge), charge, 0)
@@ -84,7 +119,7 @@ end
 rest[SETTLE] = function(position)
   local marker, number, previous, count = unpack(words, position, position + 3)
   local last = position + 3 + 6 * count
-  local applied = markers[marker] or tonumber(string.match(stored[marker] or '', '^%d+')) or 0
+  local applied = marked(marker)
   if number <= applied or previous > applied then
     say(number <= applied and REPEATED or EARLY)
     return last + 1
@@ -92,7 +127,25 @@ rest[SETTLE] = function(position)
   say(APPLIED)
   local lagging = {}
   for at = position + 4, last, 6 do change(at, lagging) end
-  if marker > 0 then markers[marker] = number end
+  if marker > 0 then markers[marker] = string.format('%.0f ', number) end
+  return last + 1
+end
+
+-- Its words are the index of its note's key, that of its first argument, the new note's lifetime, a count of
+-- changes, and those. Its answer is as a settlement's, or is only FOUND and the size of the note.
+rest[SETTLE_IF] = function(position)
+  local note, argument, lifetime, count = unpack(words, position, position + 3)
+  local last, current = position + 3 + 6 * count, values[note] or ''
+  if current ~= ARGV[argument] then
+    notes[#notes + 1] = current
+    say(FOUND)
+    say(#current)
+    return last + 1
+  end
+  say(APPLIED)
+  local lagging = {}
+  for at = position + 4, last, 6 do change(at, lagging) end
+  values[note], lifetimes[note] = ARGV[argument + 1], lifetime
   return last + 1
 end
 

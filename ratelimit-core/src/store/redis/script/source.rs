@@ -3,11 +3,11 @@
 use std::fmt::Write;
 use std::sync::LazyLock;
 
-use crate::algorithm::{Column, Stored};
+use crate::algorithm::{Column, MAX_USED, Stored};
 use crate::grammar::Kind;
 use crate::store::redis::client::Lua;
 use crate::store::redis::format::{HEADER, HORIZON, lua_format, size};
-use crate::time::{MILLISECOND, Micros};
+use crate::time::{FOREVER, MILLISECOND, Micros};
 
 pub(super) static SCRIPT: LazyLock<Lua> = LazyLock::new(|| Lua::new(source()));
 
@@ -26,6 +26,10 @@ pub(super) enum Code {
     Renew,
     Settle,
     Probe,
+    Restore,
+    MarkedCheck,
+    Recall,
+    SettleIf,
 }
 
 /// How the answer to a settlement starts.
@@ -33,6 +37,7 @@ pub(super) enum Status {
     Applied,
     Repeated,
     Early,
+    Found,
 }
 
 fn source() -> String {
@@ -66,6 +71,13 @@ fn source() -> String {
         ("RENEW", Code::Renew as u64),
         ("SETTLE", Code::Settle as u64),
         ("PROBE", Code::Probe as u64),
+        ("RESTORE", Code::Restore as u64),
+        ("MARKED_CHECK", Code::MarkedCheck as u64),
+        ("RECALL", Code::Recall as u64),
+        ("SETTLE_IF", Code::SettleIf as u64),
+        ("FOUND", Status::Found as u64),
+        ("FOREVER", FOREVER),
+        ("MAX_USED", MAX_USED),
         ("APPLIED", Status::Applied as u64),
         ("REPEATED", Status::Repeated as u64),
         ("EARLY", Status::Early as u64),

@@ -1,0 +1,173 @@
+//! Reads the list of a policy's limits.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+
+use super::value::{Key, Value, Written};
+use crate::description::{Description, LimitDescription, Source};
+use crate::env::keyword;
+use crate::grammar::{Kind, MAX_NUMBER, check_limit_name, parse_millis};
+use crate::policy::calendar_options::CalendarOptions;
+use crate::policy::fields;
+use crate::policy::limit::Limit;
+use crate::policy::number::Number;
+
+const KEYS: &[&str] = &[
+    "per", "kind", "window", "number", "name", "cost", "burst", "soft", "zone", "anchor", "of",
+    "steps",
+];
+
+/// Adds each limit of a list, or one limit, to those before it.
+pub(super) struct Limits<'a>(pub(super) &'a mut Vec<Limit>);
+struct OneLimit<'a>(&'a mut Vec<Limit>);
+
+impl<'de> DeserializeSeed<'de> for Limits<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_seq(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Limits<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list for `limits`, with a table for each limit")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        while list.next_element_seed(OneLimit(self.0))?.is_some() {}
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for OneLimit<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for OneLimit<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table for each of `limits`, with the keys `per`, `window` and `number`")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<(), A::Error> {
+        let limit = Limit::of(LimitDescription::new(Vec::new(), Kind::Sliding, 0), Number::new(1));
+        let calendar = CalendarOptions::new("UTC");
+        let (mut draft, mut seen) = (Draft { limit, calendar, window: None }, Vec::new());
+        while let Some(key) = table.next_key_seed(Key { known: KEYS, seen: &mut seen })? {
+            table.next_value_seed(Value(key, |value| draft.set(key, value)))?;
+        }
+        let limit = draft.finish(&seen, self.0);
+        self.0.push(limit.map_err(|(key, problem)| Error::custom(format!("`{key}`: {problem}")))?);
+        Ok(())
+    }
+}
+
+struct Draft {
+    limit: Limit,
+    calendar: CalendarOptions<'static>,
+    /// What it means depends on the kind, which may come later.
+    window: Option<String>,
+}
+
+impl Draft {
+    fn set(&mut self, key: &str, value: Written) -> Result<(), String> {
+        let Limit { description, numbers, is_soft, .. } = &mut self.limit;
+        let number = || value.sourced(Number::UNREAD, |text| fields::number(text, MAX_NUMBER));
+        match key {
+            "per" => {
+                let fields = value.list();
+                if fields.is_empty() {
+                    return Err("it names no field: name one, or write \"global\"".into());
+                }
+                let fields = if fields == ["global"] { Vec::new() } else { fields };
+                *description = description.clone().per(fields);
+            }
+            "kind" => {
+                let kinds: Vec<_> = Kind::ALL.iter().map(|kind| (kind.name(), *kind)).collect();
+                description.kind = keyword(value.text()?, &kinds)?;
+            }
+            "window" => self.window = Some(value.text()?.into()),
+            "name" => {
+                check_limit_name(value.text()?)?;
+                description.name = Some(value.text()?.into());
+            }
+            "of" => description.member = Some(value.text()?.into()),
+            "steps" => {
+                description.steps =
+                    value.list().iter().map(|step| parse_millis(step)).collect::<Result<_, _>>()?;
+            }
+            "number" => (description.number, numbers.number) = number()?,
+            "burst" => numbers.burst = give(&mut description.burst, number()?),
+            "cost" => {
+                numbers.cost =
+                    give(&mut description.cost, value.sourced(Number::UNREAD, fields::cost)?)
+            }
+            "soft" => *is_soft = give(&mut description.soft, value.sourced(false, fields::flag)?),
+            "zone" => {
+                let zone = value.sourced("UTC".into(), fields::zone)?;
+                self.calendar.zone = give(&mut description.zone, zone).into();
+            }
+            _ => {
+                let anchor = value.sourced(None, |text| fields::time(text).map(Some))?;
+                self.calendar.anchor = give(&mut description.anchor, anchor);
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the keys against each other, and the limit against the `earlier` ones.
+    fn finish(self, seen: &[&str], earlier: &[Limit]) -> Result<Limit, (&'static str, String)> {
+        let Self { mut limit, calendar, window } = self;
+        let (kind, description) = (limit.description.kind, &mut limit.description);
+        for (key, is_needed, example) in [
+            ("per", true, "\"user\", or \"global\""),
+            ("number", !kind.has_steps(), "100, or \"unlimited\""),
+            ("window", kind.has_window(), if kind.has_periods() { "\"month\"" } else { "\"1m\"" }),
+        ] {
+            match (seen.contains(&key), is_needed) {
+                (false, true) => {
+                    return Err((
+                        key,
+                        format!("a limit lacks it: add it, with a value such as {example}"),
+                    ));
+                }
+                (true, false) => {
+                    return Err((key, format!("a `{}` limit has none: remove it", kind.name())));
+                }
+                _ => {}
+            }
+        }
+        if let Some(window) = window {
+            description.window =
+                kind.parse_window(&window).map_err(|problem| ("window", problem))?;
+        }
+        if description.burst.is_none() {
+            limit.numbers.burst = limit.numbers.number;
+        }
+        description.soft.take_if(|soft| *soft == Source::Constant && !limit.is_soft);
+        limit.calendar = kind.has_periods().then_some(calendar);
+        let limits =
+            earlier.iter().chain([&limit]).map(|limit| limit.description.clone()).collect();
+        let so_far = Description { name: Some("data".into()), limits, ..Description::default() };
+        so_far.check().map_err(|flaw| (flaw.key, flaw.problem))?;
+        limit
+            .check_values()
+            .map_err(|problem| (if kind.has_periods() { "kind" } else { "number" }, problem))?;
+        Ok(limit)
+    }
+}
+
+/// Notes where a value comes from, and returns the value.
+fn give<T>(place: &mut Option<Source>, (source, value): (Source, T)) -> T {
+    *place = Some(source);
+    value
+}
