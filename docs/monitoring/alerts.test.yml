@@ -213,6 +213,82 @@ tests:
       - { eval_time: 5m, alertname: RateLimitSettlementsInvalid, exp_alerts: [] }
       - { eval_time: 12m, alertname: RateLimitSettlementsInvalid, exp_alerts: [] }
 
+  - name: "RateLimitSettlementsPresumed fires: the first one"
+    interval: 1m
+    input_series:
+      - series: 'ratelimit_settlements_presumed_total{job="api", instance="a"}'
+        values: 0x4 1x25
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: RateLimitSettlementsPresumed
+        exp_alerts:
+          - exp_labels: { severity: warning, job: api }
+            exp_annotations:
+              summary: "api billed jobs without Redis's answer, so its books and counters may differ."
+              runbook_url: docs/on-call.md#presumed-settlements
+
+  - name: "RateLimitSettlementsPresumed is quiet: before one, and long after it"
+    interval: 1m
+    input_series:
+      - series: 'ratelimit_settlements_presumed_total{job="api", instance="a"}'
+        values: 0x4 1x25
+    alert_rule_test:
+      - { eval_time: 4m, alertname: RateLimitSettlementsPresumed, exp_alerts: [] }
+      - { eval_time: 16m, alertname: RateLimitSettlementsPresumed, exp_alerts: [] }
+
+  - name: "RateLimitMeterStalled fires: one process cannot write"
+    interval: 1m
+    input_series:
+      - series: 'ratelimit_meter_oldest_event_seconds{job="api", instance="a"}'
+        values: 0x4 30+60x9
+      - series: 'ratelimit_meter_oldest_event_seconds{job="api", instance="b"}'
+        values: 0x14
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: RateLimitMeterStalled
+        exp_alerts:
+          - exp_labels: { severity: warning, job: api }
+            exp_annotations:
+              summary: "api has meter events that have waited for over a minute."
+              runbook_url: docs/on-call.md#meter-events-are-waiting
+
+  - name: "RateLimitMeterStalled is quiet: a short lock holds up every process"
+    interval: 1m
+    input_series:
+      - series: 'ratelimit_meter_oldest_event_seconds{job="api", instance="a"}'
+        values: 0x4 40 0x9
+      - series: 'ratelimit_meter_oldest_event_seconds{job="api", instance="b"}'
+        values: 0x4 40 0x9
+    alert_rule_test:
+      - { eval_time: 5m, alertname: RateLimitMeterStalled, exp_alerts: [] }
+      - { eval_time: 6m, alertname: RateLimitMeterStalled, exp_alerts: [] }
+
+  - name: "RateLimitMeterFilling fires: one outbox passes half"
+    interval: 1m
+    input_series:
+      - series: 'ratelimit_meter_events_waiting{job="api", instance="a"}'
+        values: 0+20000x5
+      - series: 'ratelimit_meter_events_waiting{job="api", instance="b"}'
+        values: 0x5
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: RateLimitMeterFilling
+        exp_alerts:
+          - exp_labels: { severity: critical, job: api }
+            exp_annotations:
+              summary: "An outbox of api is over half full, so it will soon refuse metered calls."
+              runbook_url: docs/on-call.md#meter-events-are-waiting
+
+  - name: "RateLimitMeterFilling is quiet: only the sum of the outboxes passes half"
+    interval: 1m
+    input_series:
+      - series: 'ratelimit_meter_events_waiting{job="api", instance="a"}'
+        values: 30000x5
+      - series: 'ratelimit_meter_events_waiting{job="api", instance="b"}'
+        values: 30000x5
+    alert_rule_test:
+      - { eval_time: 3m, alertname: RateLimitMeterFilling, exp_alerts: [] }
+
   - name: "RateLimitLeasesLost fires: the first loss"
     interval: 1m
     input_series:

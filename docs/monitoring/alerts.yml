@@ -77,6 +77,31 @@ groups:
           summary: "{{ $labels.job }} makes invalid settlements, so calls stay charged their estimate."
           runbook_url: docs/on-call.md#invalid-settlements
 
+      - alert: RateLimitSettlementsPresumed
+        expr: sum by (job) (increase(ratelimit_settlements_presumed_total[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} billed jobs without Redis's answer, so its books and counters may differ."
+          runbook_url: docs/on-call.md#presumed-settlements
+
+      - alert: RateLimitMeterStalled
+        expr: max by (job) (ratelimit_meter_oldest_event_seconds) > 60
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} has meter events that have waited for over a minute."
+          runbook_url: docs/on-call.md#meter-events-are-waiting
+
+      # Each process has an outbox of its own, and refuses metered calls at 100,000 events.
+      - alert: RateLimitMeterFilling
+        expr: max by (job) (ratelimit_meter_events_waiting) > 50000
+        labels:
+          severity: critical
+        annotations:
+          summary: "An outbox of {{ $labels.job }} is over half full, so it will soon refuse metered calls."
+          runbook_url: docs/on-call.md#meter-events-are-waiting
+
       - alert: RateLimitLeasesLost
         expr: sum by (job) (increase(ratelimit_leases_lost_total[10m])) > 0
         labels:

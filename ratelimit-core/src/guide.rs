@@ -2,7 +2,7 @@
 //!
 //! | To | Read |
 //! |---|---|
-//! | Write limits | [the attribute](macro@crate::rate_limited), [`quotas`], [`direct_checks`], [`context`], [`recipes`], [`testing`] |
+//! | Write limits | [the attribute](macro@crate::rate_limited), [`quotas`], [`billing`], [`policies_as_data`], [`direct_checks`], [`context`], [`recipes`], [`testing`] |
 //! | Set a service up | [`entry_points`], [`responses`], [`grpc_and_graphql`], [`configuration`], [`managed_redis`], [`examples`] |
 //! | Run it | [`operations`], [`scaling`], [`observability`], [`on_call`], [`cli`] |
 //! | Choose and change numbers | [`replay`], [`overrides`], [`fleet`] |
@@ -33,6 +33,7 @@ macro_rules! pages {
 }
 
 pages! {
+    billing => "billing.md",
     cli => "cli.md",
     comparison => "comparison.md",
     configuration => "configuration.md",
@@ -47,6 +48,7 @@ pages! {
     on_call => "on-call.md",
     operations => "operations.md",
     overrides => "overrides.md",
+    policies_as_data => "policies-as-data.md",
     quotas => "quotas.md",
     recipes => "recipes.md",
     replay => "replay.md",

@@ -8,6 +8,9 @@ mod readme {}
 #[doc = include_str!("../../docs/architecture.md")]
 mod architecture {}
 
+#[doc = include_str!("../../docs/billing.md")]
+mod billing {}
+
 #[doc = include_str!("../../docs/cli.md")]
 mod cli {}
 
@@ -52,6 +55,9 @@ mod overrides {}
 
 #[doc = include_str!("../../docs/performance.md")]
 mod performance {}
+
+#[doc = include_str!("../../docs/policies-as-data.md")]
+mod policies_as_data {}
 
 #[doc = include_str!("../../docs/quotas.md")]
 mod quotas {}
