@@ -85,6 +85,11 @@ impl Series {
         self.count(0);
     }
 
+    /// Makes a gauge exist, and keeps any value that it has.
+    pub(crate) fn register_gauge(&self) {
+        update!(self, register_gauge, increment(0));
+    }
+
     pub(crate) fn record(&self, time: Duration) {
         update!(self, register_histogram, record(time));
     }

@@ -41,6 +41,9 @@ pub struct Counter {
     /// This is 0 for a calendar's period or a ban that has ended, and is only remembered.
     pub used: u64,
     /// How long until a call fits that costs 1, with a value that a `distinct` limit has not seen.
+    ///
+    /// A counter does not say whether it is soft, so this is as if it were not. For a limit that
+    /// [lasts forever](LimitSpec::is_forever), any wait means that the call never fits.
     pub wait: Duration,
     /// When it was read, by the store's clock.
     pub read_at: SystemTime,

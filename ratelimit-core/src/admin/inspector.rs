@@ -10,6 +10,7 @@ use super::published::{PublishedLimit, PublishedPolicy};
 use crate::context::Layers;
 use crate::description::{Description, Source};
 use crate::fleet::{self, Amount, SharedOverride};
+use crate::grammar::MAX_LIMITS;
 use crate::overrides::{Live, file};
 use crate::policy::{CalendarOptions, Call, CallOptions, Definition, Number, Numbers};
 use crate::store::redis::format::KeyFormat;
@@ -89,7 +90,7 @@ impl Inspector {
     /// Answers for a call that weighs `cost`, by those of the policy's limits that are in `limits`.
     ///
     /// Only the service knows what it computes, so such a number is taken as unlimited and such a cost
-    /// as `cost`. Put constants in their place where you know better.
+    /// as `cost`, and a limit that may be soft as hard. Put constants in their place where you know better.
     ///
     /// # Errors
     ///
@@ -122,6 +123,10 @@ impl Inspector {
             internal: policy.option("internal").is_some(),
             ..CallOptions::new().cost(Number::new(cost.into()))
         };
+        let options =
+            limits.iter().take(MAX_LIMITS).enumerate().fold(options, |options, (at, limit)| {
+                options.soft(at, limit.is_soft == Some(true))
+            });
         let definition = Arc::new(definition(policy, limits));
         let call = Call::new(&definition, &numbers, &calendars, options);
         let (usage, is_shadow) = self.limiter.peek_call(call, context).await?;
@@ -135,9 +140,14 @@ fn definition(policy: &PublishedPolicy, limits: &[PublishedLimit]) -> Definition
         let source = |amount| (amount != Amount::Omitted).then_some(Source::Constant);
         let mut description = limit.spec.0.description.clone();
         (description.burst, description.cost) = (source(limit.burst), source(limit.cost));
+        description.soft = (limit.is_soft == Some(true)).then_some(Source::Constant);
         description
     };
     let (limits, partition) =
         (limits.iter().map(describe).collect(), policy.option("partition_by").map(Into::into));
-    Definition::new(&policy.name, Description { limits, partition, ..Description::default() })
+    let metered = policy.option("metered").is_some();
+    Definition::new(
+        &policy.name,
+        Description { limits, partition, metered, ..Description::default() },
+    )
 }

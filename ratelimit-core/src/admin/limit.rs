@@ -80,9 +80,17 @@ impl LimitSpec {
     }
 
     /// Its window, or zero if it has none. A calendar's is the most days that its unit has.
+    ///
+    /// That of a limit that [lasts forever](Self::is_forever) is centuries.
     #[must_use]
     pub fn window(&self) -> Duration {
         Duration::from_micros(self.0.window)
+    }
+
+    /// Whether it never refills.
+    #[must_use]
+    pub fn is_forever(&self) -> bool {
+        self.0.description.is_forever()
     }
 
     /// The largest number that it may have.

@@ -39,6 +39,8 @@ pub struct PublishedLimit {
     pub cost: Amount,
     /// How long a ban lasts at each step.
     pub steps: Vec<Duration>,
+    /// Whether it only counts, and never denies. This is `None` if that differs from call to call.
+    pub is_soft: Option<bool>,
 }
 
 impl PublishedPolicy {
@@ -80,6 +82,7 @@ impl PublishedLimit {
         let described =
             LimitDescription { name: name.map(Into::into), steps: millis, ..limit.description };
         let spec = LimitSpec(LimitDefinition::new(described));
-        Some(Self { spec, number, burst, cost, steps })
+        let is_soft = all("soft").next().map_or(Some(false), |text| text.parse().ok());
+        Some(Self { spec, number, burst, cost, steps, is_soft })
     }
 }

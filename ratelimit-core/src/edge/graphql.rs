@@ -194,7 +194,9 @@ fn report(error: &mut ServerError, refusal: &Error) {
     extensions.set(
         "code",
         match notice {
-            Notice::Limited(_) | Notice::Closed | Notice::Blocked(_) => "RATE_LIMITED",
+            Notice::Limited(_) | Notice::Closed | Notice::Spent | Notice::Blocked(_) => {
+                "RATE_LIMITED"
+            }
             Notice::Unavailable(_) => "SERVICE_UNAVAILABLE",
             Notice::Fault => "INTERNAL_SERVER_ERROR",
         },

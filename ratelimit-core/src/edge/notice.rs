@@ -15,6 +15,8 @@ pub(super) enum Notice {
     Limited(Option<u64>),
     /// A limit is 0, so no request fits, however small.
     Closed,
+    /// A limit that never refills has too little left.
+    Spent,
     /// An override blocks the caller. With the whole seconds until that ends, if it does.
     Blocked(Option<u64>),
     /// With the whole seconds after which to try again, if the call was shed or the policy is internal.
@@ -34,6 +36,8 @@ impl Notice {
             Self::Blocked(seconds)
         } else if error.is_closed() {
             Self::Closed
+        } else if error.is_spent() {
+            Self::Spent
         } else {
             Self::Limited(seconds)
         }
@@ -48,14 +52,14 @@ impl Notice {
     /// Whether the client is over a limit of its own, and so may be told which.
     #[cfg(feature = "_web")]
     pub(super) fn is_denial(self) -> bool {
-        matches!(self, Self::Limited(_) | Self::Closed | Self::Blocked(_))
+        matches!(self, Self::Limited(_) | Self::Closed | Self::Spent | Self::Blocked(_))
     }
 
     /// Returns the whole seconds after which the client may try again, if that is known.
     pub(super) fn retry_after(self) -> Option<u64> {
         match self {
             Self::Limited(seconds) | Self::Blocked(seconds) | Self::Unavailable(seconds) => seconds,
-            Self::Closed | Self::Fault => None,
+            Self::Closed | Self::Spent | Self::Fault => None,
         }
     }
 
@@ -80,6 +84,9 @@ impl fmt::Display for Notice {
                 f.write_str("rate limit exceeded: the request costs more than the limit allows")
             }
             Self::Closed => f.write_str("rate limit exceeded: the limit is 0"),
+            Self::Spent => {
+                f.write_str("rate limit exceeded: too little is left, and it never refills")
+            }
             Self::Blocked(Some(seconds)) => write!(f, "the caller is blocked: retry in {seconds}s"),
             Self::Blocked(None) => f.write_str("the caller is blocked"),
             Self::Unavailable(_) => f.write_str("the service is unavailable: retry later"),

@@ -25,6 +25,8 @@ struct PublishedLimit {
     number: Amount,
     burst: Amount,
     cost: Amount,
+    /// This is `None` if it differs from call to call.
+    is_soft: Option<bool>,
 }
 
 /// A number, a burst or a cost, as a service has published it.
@@ -59,9 +61,15 @@ impl Published {
             ("on_store_failure", options.on_store_failure.map(|mode| word(&mode))),
             ("partition_by", definition.description.partition.clone()),
         ];
-        let limit = |(limit, numbers): (&LimitDefinition, &Numbers)| {
+        let limit = |(at, (limit, numbers)): (usize, (&LimitDefinition, &Numbers))| {
             let [number, burst, cost] = Amount::all(limit, numbers);
-            PublishedLimit { definition: limit.clone(), number, burst, cost }
+            PublishedLimit {
+                definition: limit.clone(),
+                number,
+                burst,
+                cost,
+                is_soft: is_soft(call, at),
+            }
         };
         Self {
             name: definition.name.to_string(),
@@ -69,7 +77,7 @@ impl Published {
                 .into_iter()
                 .filter_map(|(name, value)| Some((name.into(), value?)))
                 .collect(),
-            limits: definition.limits.iter().zip(*numbers).map(limit).collect(),
+            limits: definition.limits.iter().zip(*numbers).enumerate().map(limit).collect(),
         }
     }
 
@@ -86,7 +94,9 @@ impl Published {
             .iter()
             .zip(call.numbers)
             .map(|(limit, it)| Amount::all(limit, it));
-        for (limit, others) in self.limits.iter_mut().zip(others) {
+        for (at, (limit, others)) in self.limits.iter_mut().zip(others).enumerate() {
+            is_changed |=
+                limit.is_soft.take_if(|known| Some(*known) != is_soft(call, at)).is_some();
             let PublishedLimit { number, burst, cost, .. } = limit;
             for (amount, other) in [number, burst, cost].into_iter().zip(others) {
                 if ![Amount::Computed, other].contains(amount) {
@@ -108,7 +118,7 @@ impl Published {
         let mut fields = vec![("policy".to_owned(), self.name.clone())];
         fields.extend(self.options.iter().cloned());
         fields.extend(flag.map(|flag| (flag.into(), String::new())));
-        for PublishedLimit { definition, number, burst, cost } in &self.limits {
+        for PublishedLimit { definition, number, burst, cost, is_soft } in &self.limits {
             let steps = definition.steps.iter();
             let named = [
                 ("limit", definition.shape.to_string()),
@@ -116,6 +126,7 @@ impl Published {
                 ("number", number.to_string()),
                 ("burst", burst.to_string()),
                 ("cost", cost.to_string()),
+                ("soft", is_soft.map_or("computed", |it| if it { "true" } else { "" }).into()),
             ];
             let named = named.into_iter().chain(steps.map(|step| ("step", time::spell(*step))));
             fields.extend(
@@ -126,6 +137,12 @@ impl Published {
         }
         Line { id: format!("{id:016x}"), ends_at: KEPT_FOR, fields }
     }
+}
+
+/// Returns whether the limit at this index is soft, unless that is computed.
+fn is_soft(call: &Call<'_>, limit: usize) -> Option<bool> {
+    let source = &call.definition.limits[limit].description.soft;
+    matches!(source, None | Some(Source::Constant)).then(|| call.options.is_soft(limit))
 }
 
 impl Amount {

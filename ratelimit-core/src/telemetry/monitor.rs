@@ -230,7 +230,7 @@ impl Incidents {
     }
 }
 
-/// Makes each of the limiter's own counters exist, so that an alert sees its first increase.
+/// Makes each of the limiter's own series exist, so that an alert sees its first increase.
 pub(super) fn register_counters() {
     for cause in Cause::ALL {
         degraded_calls(cause).register();
@@ -247,6 +247,9 @@ pub(super) fn register_counters() {
     presumed_settlements().register();
     unanswered_checks().register();
     evictions().register();
+    for name in ["ratelimit_meter_events_waiting", "ratelimit_meter_oldest_event_seconds"] {
+        Series::new(name, &[]).register_gauge();
+    }
 }
 
 fn degraded_calls(cause: Cause) -> Series {

@@ -2,6 +2,7 @@
 
 mod actix;
 mod address;
+mod billing;
 mod browsers;
 mod context;
 mod conversions;

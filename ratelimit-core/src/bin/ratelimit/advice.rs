@@ -37,6 +37,17 @@ pub(super) fn advise(address: &str, findings: &[Finding]) -> Vec<(Level, String)
     lines
 }
 
+/// Returns how a server could lose a key that has no expiry, if this finding shows a way.
+pub(super) fn danger_to_credit(finding: &Finding) -> Option<(Level, &'static str)> {
+    match finding {
+        Finding::Eviction(Some(policy)) if policy.starts_with("allkeys") => {
+            Some((Level::Problem, "an eviction"))
+        }
+        Finding::Snapshots(Some(false)) => Some((Level::Warning, "a restart")),
+        _ => None,
+    }
+}
+
 fn judge(finding: &Finding) -> (Level, String) {
     let ok = |line: &str| (Level::Ok, line.into());
     let warn = |line: &str| (Level::Warning, line.into());

@@ -65,6 +65,7 @@ pub(super) enum Command {
     ///
     /// Clears the counters of every value that you name, and no others: --user leaves the budgets
     /// that the user shares with a project or with everyone. It lifts a ban, and forgets its steps.
+    /// It passes over a limit that lasts forever, unless --limit names it.
     Reset {
         /// List what would be cleared, and clear nothing
         #[arg(long)]

@@ -48,6 +48,23 @@ impl Catalogue {
         self.replaced.iter().any(has_it) && !self.current.iter().any(has_it)
     }
 
+    /// Returns whether a policy's limit is soft, or `None` if that differs from call to call.
+    pub(super) fn is_soft(&self, name: &str, limit: &LimitSpec) -> Option<bool> {
+        let limits = self.named(Some(name)).flat_map(|policy| &policy.limits);
+        let same =
+            limits.filter(|it| (it.spec.id(), it.spec.shape()) == (limit.id(), limit.shape()));
+        let mut answers = same.map(|limit| limit.is_soft);
+        let first = answers.next().unwrap_or(Some(false));
+        first.filter(|_| answers.all(|other| other == first))
+    }
+
+    /// Returns the name of a policy that has a limit that never refills.
+    pub(super) fn with_forever(&self) -> Option<&str> {
+        let has_one =
+            |policy: &&PublishedPolicy| policy.limits.iter().any(|it| it.spec.is_forever());
+        self.current.iter().find(has_one).map(|policy| &*policy.name)
+    }
+
     /// Returns the policies with this name, or all of them.
     pub(super) fn named(
         &self,

@@ -8,7 +8,7 @@ use ratelimit_core::admin::{self, Deployment, text};
 use ratelimit_core::{ConfigError, LimiterBuilder, Overrides};
 use serde_json::{Value, json};
 
-use super::advice::{Level, advise};
+use super::advice::{Level, advise, danger_to_credit};
 use super::catalogue::{Catalogue, Unknown};
 use super::output::{Exit, Output, count};
 use super::service::{OVERRIDES, variable};
@@ -172,17 +172,36 @@ impl Checklist {
         };
         let audits = deployment.primaries().map(|primary| async {
             match primary.await {
-                Ok(mut primary) => advise(&primary.address(), &primary.audit().await),
-                Err(failure) => vec![(Level::Problem, failure.into())],
+                Ok(mut primary) => {
+                    let findings = primary.audit().await;
+                    let dangers = findings.iter().filter_map(danger_to_credit).collect();
+                    (advise(&primary.address(), &findings), dangers)
+                }
+                Err(failure) => (vec![(Level::Problem, failure.into())], Vec::new()),
             }
         });
-        self.0.extend(join_all(audits).await.concat());
+        let (lines, dangers): (Vec<_>, Vec<_>) = join_all(audits).await.into_iter().unzip();
+        let dangers = dangers.concat();
+        self.0.extend(lines.concat());
         self.0.extend(deployment.gap().map(|gap| (Level::Problem, gap.into())));
+        let file = file.filter(|file| file.rules().any(|rule| rule.policy().is_some()));
+        if file.is_none() && dangers.is_empty() {
+            return;
+        }
         // If the lists cannot be read, the audit has said why.
-        if let Some(file) = file.filter(|file| file.rules().any(|rule| rule.policy().is_some()))
-            && let Ok(fleet) = deployment.fleet().await
-        {
-            self.names(&file, &Catalogue::new(&fleet));
+        let Ok(fleet) = deployment.fleet().await else { return };
+        let catalogue = Catalogue::new(&fleet);
+        if let Some(policy) = catalogue.with_forever() {
+            for (level, loss) in dangers {
+                let risk = "gives back all that its callers have ever used";
+                self.note(
+                    level,
+                    format!("policy {policy} has a `forever` limit, so {loss} {risk}"),
+                );
+            }
+        }
+        if let Some(file) = file {
+            self.names(&file, &catalogue);
         }
     }
 

@@ -1,9 +1,11 @@
 //! The commands that walk the counters: `top` and `reset`.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use ratelimit_core::admin::CounterKey;
 use serde_json::{Value, json};
 
 use super::arguments::{Caller, Scope};
@@ -62,7 +64,15 @@ pub(super) async fn reset(
         let message = "--global would clear the shared budgets of every policy: add --policy";
         return Err(Abort::misused(message));
     }
-    let wants = &|name: &_| selection.covers(name);
+    // Clearing a limit that never refills gives away all the credit ever spent, so it must be named.
+    let passed_over = RefCell::new(BTreeSet::new());
+    let wants = &|name: &CounterKey| {
+        let is_kept = name.limit.is_forever() && scope.limit.is_none();
+        if is_kept && selection.covers(name) {
+            passed_over.borrow_mut().insert((name.policy.clone(), name.limit.id().to_owned()));
+        }
+        !is_kept && selection.covers(name)
+    };
     let bans = RefCell::new(Vec::new());
     // A ban that has ended is listed, since forgetting its steps shortens the next one.
     let keeps = &|row: &Row| {
@@ -94,6 +104,7 @@ pub(super) async fn reset(
             "{verb} {bans} and {forgot} the steps taken, so a new ban starts at the first."
         )]);
     }
+    tell_passed_over(&passed_over.take(), &mut output);
     // The reset is done, so a failure to look further must not hide its answer.
     match relapse::warnings(&bans.take(), caller, scope, deployment).await {
         Ok(warnings) => output.errors.extend(warnings),
@@ -105,6 +116,21 @@ pub(super) async fn reset(
     }
     output.json["dry_run"] = dry_run.into();
     Ok(output)
+}
+
+/// Each of the limits is a policy's name and an id.
+fn tell_passed_over(limits: &BTreeSet<(String, String)>, output: &mut Output) {
+    output.json["passed_over"] =
+        limits.iter().map(|(policy, id)| json!({ "policy": policy, "limit": id })).collect();
+    if !limits.is_empty() {
+        output.paragraph(limits.iter().map(|(policy, id)| {
+            format!(
+                "Passed over {id} of policy {}, which never refills. To give back all that it has \
+                 ever used, add --limit {id}",
+                policy.escape_debug()
+            )
+        }));
+    }
 }
 
 /// Asks the person at the terminal before long windows are cleared.

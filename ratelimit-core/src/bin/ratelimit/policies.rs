@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::catalogue::Catalogue;
 use super::output::{Abort, Exit, Output, count, moment};
+use super::row::soft_json;
 use super::service;
 use crate::time::{self, SECOND, since_epoch};
 
@@ -54,6 +55,9 @@ pub(super) fn allows(limit: &PublishedLimit) -> String {
             .filter(|(_, text)| !text.is_empty())
             .map(|(name, text)| format!("{name} {text}")),
     );
+    if limit.is_soft != Some(false) {
+        parts.push(if limit.is_soft.is_some() { "soft" } else { "soft computed" }.into());
+    }
     let shape = (spec.id() != spec.shape()).then(|| format!(" ({})", spec.shape()));
     parts.join(", ") + &shape.unwrap_or_default()
 }
@@ -75,6 +79,7 @@ fn policy_json(policy: &PublishedPolicy) -> Value {
             "burst": amount(limit.burst),
             "cost": amount(limit.cost),
             "steps": steps(limit),
+            "soft": soft_json(limit.is_soft),
         })
     });
     let option = |(name, value): &(String, String)| {

@@ -97,6 +97,7 @@ impl<'a> Question<'a> {
                 },
                 basis: Basis::Decided { is_shadow: verdict.is_shadow, is_last_applied },
                 never_fits: status.wait().is_none(),
+                is_soft: if status.is_soft() { Some(true) } else { self.limits[index].is_soft },
             })
         };
         verdict.usage.limits().iter().filter_map(row).collect()

@@ -31,11 +31,16 @@ pub(super) async fn warnings(
         let flags = flags(caller).chain([("policy", policy.clone()), ("limit", id.into())]);
         let flags: Vec<_> =
             flags.map(|(flag, value)| format!("--{flag} {}", word(&value))).collect();
+        let remedy = if name.limit.is_forever() {
+            "raise its number".into()
+        } else {
+            let global = if caller.global { " --global" } else { "" };
+            format!("run `ratelimit reset {}{global}`", flags.join(" "))
+        };
         format!(
             "warning: {id} of policy {} is still used up, so the next call starts a new ban. To \
-             prevent that, run `ratelimit reset {}`, and then lift the ban again",
+             prevent that, {remedy}, and then lift the ban again",
             policy.escape_debug(),
-            flags.join(" ") + if caller.global { " --global" } else { "" },
         )
     };
     Ok(survey.run(deployment).await?.rows.iter().map(warning).collect())

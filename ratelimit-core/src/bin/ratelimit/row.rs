@@ -3,6 +3,7 @@
 use ratelimit_core::admin::{Algorithm, Counter, CounterKey, StoredValue};
 use serde_json::{Map, Value, json};
 
+use super::catalogue::Catalogue;
 use super::output::{moment, quoted};
 use crate::time::{self, MILLISECOND, Micros, SECOND, micros, since_epoch};
 
@@ -11,8 +12,10 @@ pub(super) struct Row {
     pub(super) name: CounterKey,
     pub(super) counter: Standing,
     pub(super) basis: Basis,
-    /// Whether the call can never fit, because the limit is 0 or below its cost.
+    /// Whether the call can never fit, because the limit is 0, is below its cost or never refills.
     pub(super) never_fits: bool,
+    /// This is `None` if the service computes it. The limit is then judged as hard.
+    pub(super) is_soft: Option<bool>,
 }
 
 /// Where a counter stands, by what it holds or by the service's answer.
@@ -51,11 +54,13 @@ pub(super) enum Basis {
 impl Row {
     pub(super) const HEADINGS: &str = "POLICY\tLIMIT\tCOUNTED FOR\tUSED\tBLOCKED";
 
-    pub(super) fn stored(name: CounterKey, counter: Counter) -> Self {
+    pub(super) fn stored(name: CounterKey, counter: Counter, catalogue: &Catalogue) -> Self {
         let Counter { number, capacity, used, wait, read_at, .. } = counter;
-        let counter =
-            Standing { number, capacity, used, wait: micros(wait), now: since_epoch(read_at) };
-        Self { name, counter, basis: Basis::Stored, never_fits: false }
+        let is_soft = catalogue.is_soft(&name.policy, &name.limit);
+        let wait = if is_soft == Some(true) { 0 } else { micros(wait) };
+        let counter = Standing { number, capacity, used, wait, now: since_epoch(read_at) };
+        let never_fits = wait > 0 && name.limit.is_forever();
+        Self { name, counter, basis: Basis::Stored, never_fits, is_soft }
     }
 
     /// Whether the call does not fit the limit, be that enforced or not.
@@ -82,6 +87,7 @@ impl Row {
         let whose = if fields.is_empty() { "everyone".into() } else { fields.join(" ") };
         let mut blocked = self.blockage().unwrap_or_else(|| match self.basis {
             Basis::Idle(reason) => format!("no: {reason}"),
+            _ if self.is_soft == Some(true) => "no: it is soft".into(),
             _ if self.is_exceeded() => "no: it is over the limit, but in shadow mode".into(),
             _ => "no".into(),
         });
@@ -108,14 +114,16 @@ impl Row {
     pub(super) fn blockage(&self) -> Option<String> {
         self.frees_at()?;
         let when = wait_in_words(self.counter.wait, self.counter.now);
-        Some(match self.name.limit.member() {
+        let when = match self.name.limit.member() {
+            _ if self.name.limit.is_forever() => "until its number is raised".into(),
             _ if self.never_fits => "for good".into(),
             Some(member) => format!("{when}, for a new {member}"),
             None if self.name.limit.algorithm() == Algorithm::Concurrent => {
                 "until a running call ends".into()
             }
             None => when,
-        })
+        };
+        Some(when + if self.is_soft.is_none() { ", unless it is soft for this caller" } else { "" })
     }
 
     pub(super) fn json(&self) -> Value {
@@ -141,6 +149,9 @@ impl Row {
                 json[flag] = true.into();
             }
         }
+        if self.is_soft != Some(false) {
+            json["soft"] = soft_json(self.is_soft);
+        }
         json
     }
 
@@ -155,6 +166,10 @@ impl Row {
         let Standing { now, wait, .. } = self.counter;
         self.blocks().then_some(if self.never_fits { Micros::MAX } else { now + wait })
     }
+}
+
+pub(super) fn soft_json(is_soft: Option<bool>) -> Value {
+    is_soft.map_or("computed".into(), Value::from)
 }
 
 /// Returns how long a wait is from `now`, and when it ends.

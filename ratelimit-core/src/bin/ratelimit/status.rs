@@ -11,7 +11,7 @@ use super::catalogue::Catalogue;
 use super::counters::{listing, nothing_found};
 use super::output::{Abort, Exit, Output, moment};
 use super::question::{Question, Setting};
-use super::row::{Basis, Row, wait_in_words};
+use super::row::{Basis, Row, Standing, wait_in_words};
 use super::selection::Selection;
 use super::service::{self, OVERRIDES, overrides_file};
 use super::survey::{Findings, Survey};
@@ -151,6 +151,11 @@ async fn judge(
             match findings.rows.iter_mut().find(|row| row.name.key == new.name.key) {
                 // Functions that share a name may differ, and the strictest is shown.
                 Some(row) if row.frees_at() > new.frees_at() => {}
+                // The limiter does not read a hard limit of 0, but the caller has used one that may be soft.
+                Some(row) if new.is_soft.is_none() && new.counter.capacity == 0 => {
+                    *row =
+                        Row { counter: Standing { used: row.counter.used, ..new.counter }, ..new };
+                }
                 Some(row) => *row = new,
                 None => {
                     findings.rows.push(new);
@@ -214,7 +219,7 @@ fn answer(findings: &Findings, overruling: &Overruling, caller: &Caller, now: Mi
 fn blame(row: &Row) -> String {
     let state = match (row.never_fits, row.counter.capacity) {
         (true, 0) => "is 0",
-        (true, _) => "is less than the cost",
+        (true, _) if !row.name.limit.is_forever() => "is less than the cost",
         _ if row.is_ban() => "is a ban in force",
         _ if row.counter.used < row.counter.capacity => "has too little left for the cost",
         _ => "is used up",

@@ -7,8 +7,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use indicatif::ProgressBar;
 use ratelimit_core::admin::{CounterKey, Deployment, Error, Primary};
+use tokio::sync::OnceCell;
 
 use super::arguments::Scope;
+use super::catalogue::Catalogue;
 use super::output::Abort;
 use super::row::Row;
 
@@ -52,8 +54,10 @@ impl Survey<'_> {
         deployment: &Deployment,
         progress: &ProgressBar,
     ) -> Result<Findings, String> {
-        let findings = RefCell::default();
-        let walk = async |primary: Result<_, _>| self.walk(primary?, &findings, progress).await;
+        let (findings, catalogue) = (RefCell::default(), OnceCell::new());
+        let walk = async |primary: Result<_, _>| {
+            self.walk(primary?, (deployment, &catalogue), &findings, progress).await
+        };
         let walks =
             join_all(deployment.primaries().map(|primary| async { walk(primary.await).await }))
                 .await;
@@ -72,6 +76,7 @@ impl Survey<'_> {
     async fn walk(
         &self,
         mut primary: Primary<'_>,
+        (deployment, catalogue): (&Deployment, &OnceCell<Catalogue>),
         findings: &RefCell<Findings>,
         progress: &ProgressBar,
     ) -> Result<(), Error> {
@@ -88,12 +93,18 @@ impl Survey<'_> {
             if names.is_empty() {
                 continue;
             }
+            // Only the catalogue says which limits are soft. Without it, all are shown as hard.
+            let read = || async {
+                deployment.fleet().await.as_ref().map(Catalogue::new).unwrap_or_default()
+            };
+            let catalogue = catalogue.get_or_init(read).await;
             let counters = primary.read(&names).await?;
             if self.clears {
                 primary.delete(&names).await?;
             }
             let rows = names.into_iter().zip(counters);
-            let rows = rows.filter_map(|(name, counter)| Some(Row::stored(name, counter?)));
+            let rows =
+                rows.filter_map(|(name, counter)| Some(Row::stored(name, counter?, catalogue)));
             findings.borrow_mut().add(rows.filter(self.keeps), *most as usize);
         }
         Ok(())

@@ -27,7 +27,9 @@ pub(super) fn status(headers: &HeaderMap) -> Option<u8> {
 
 pub(in crate::edge) fn code(notice: Notice) -> u8 {
     match notice {
-        Notice::Limited(_) | Notice::Closed | Notice::Blocked(_) => RESOURCE_EXHAUSTED,
+        Notice::Limited(_) | Notice::Closed | Notice::Spent | Notice::Blocked(_) => {
+            RESOURCE_EXHAUSTED
+        }
         Notice::Unavailable(_) => UNAVAILABLE,
         Notice::Fault => INTERNAL,
     }

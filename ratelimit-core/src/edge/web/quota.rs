@@ -11,7 +11,7 @@ use crate::time::{Micros, SECOND, since_epoch, whole_seconds};
 
 /// Which headers tell a client where it stands. Needs the `tower` or the `actix` feature.
 ///
-/// No style shows a field's value, a module path, or a policy that is internal or counts errors.
+/// No style shows a field's value, a module path, a soft limit, or a policy that is internal or counts errors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HeaderStyle {

@@ -65,7 +65,9 @@ pub(in crate::edge) fn status(error: &Error) -> StatusCode {
 
 pub(in crate::edge) fn status_of(notice: Notice) -> StatusCode {
     match notice {
-        Notice::Limited(_) | Notice::Closed | Notice::Blocked(_) => StatusCode::TOO_MANY_REQUESTS,
+        Notice::Limited(_) | Notice::Closed | Notice::Spent | Notice::Blocked(_) => {
+            StatusCode::TOO_MANY_REQUESTS
+        }
         Notice::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         Notice::Fault => StatusCode::INTERNAL_SERVER_ERROR,
     }
@@ -160,6 +162,7 @@ fn page(title: &str, notice: Notice) -> String {
         }
         Notice::Limited(None) => "This request is more than a rate limit allows.".into(),
         Notice::Closed => "A rate limit is 0, so it allows no requests.".into(),
+        Notice::Spent => "Too little of your allowance is left, and it does not refill.".into(),
         Notice::Blocked(Some(seconds)) => {
             format!("Your requests are blocked. Please try again in {}.", in_words(seconds))
         }

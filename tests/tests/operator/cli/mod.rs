@@ -1,5 +1,6 @@
 //! The `ratelimit` program, run as a process against real servers.
 
+mod billing;
 mod check;
 mod counters;
 mod fleet;

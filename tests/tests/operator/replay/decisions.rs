@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::naive::{self, Kind, Limit, Request};
-use super::{Logs, START};
+use super::{Logs, START, line};
 
 const FLAGS: &str = "log --format csv --cost cost --zone Asia/Kolkata";
 const HOUR: i64 = 3_600_000;
@@ -140,4 +140,13 @@ fn no_counter_is_evicted_however_many_there_are() {
     for at in 0..16 {
         assert_eq!(json["limits"][at]["denied"], 1000);
     }
+}
+
+#[test]
+fn a_limit_that_lasts_forever_never_refills() {
+    let log: String = [0, 1, 400 * 86_400].map(|second| line(second, "192.0.2.1", "/")).concat();
+    let logs = Logs::of("log", log);
+    assert_eq!(logs.json("log --limit path:fixed:forever=2")["denied"], 1);
+    assert!(logs.run("log --limit path:fixed:forever").stdout.contains(r#"fixed(3, "forever")"#));
+    assert!(logs.run("log --limit ip:fixed:forever").stderr.contains("count it by `user`"));
 }

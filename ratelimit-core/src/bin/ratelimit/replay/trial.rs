@@ -42,6 +42,10 @@ impl Trial {
         if spec.fields().any(|field| Some(field) == spec.member()) {
             return Err("each budget would see only one value: count another field".into());
         }
+        if spec.is_forever() && spec.fields().any(|field| ["ip", "client_id"].contains(&field)) {
+            let remedy = "count it by `user` or by your tenant";
+            return Err(format!("it never expires, so strangers could fill the store: {remedy}"));
+        }
         let is_numeric = |name: &&str| name.starts_with(|c: char| c.is_ascii_digit());
         if let Some(name) = spec.fields().chain(spec.member()).find(is_numeric) {
             return Err(format!(
@@ -68,6 +72,7 @@ impl Trial {
     pub(super) fn limit(&self, member: &str, zone: Option<&str>) -> Limit {
         let (number, window) = (self.number, self.spec.window());
         match self.spec.algorithm() {
+            Algorithm::Fixed if self.spec.is_forever() => Limit::forever(number),
             Algorithm::Fixed => Limit::fixed(number, window),
             Algorithm::Bucket => Limit::bucket(number, window).burst(self.burst.or(number)),
             Algorithm::Distinct => Limit::distinct(member, number, window),
