@@ -2,6 +2,7 @@
 
 mod access;
 mod backlog;
+mod billing;
 mod cluster;
 mod credentials;
 mod drill;

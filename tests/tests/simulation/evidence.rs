@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::history::{Call, Fault, History, Moment, Outcome};
+use crate::history::{Call, History, Moment, Outcome};
 use crate::rules::{Request, Rule};
 use crate::trouble::Trouble;
 
-/// How long a settlement is retried, by the limiters' clock.
-const RETRIES: Duration = Duration::from_mins(10);
 /// How long a settlement that failed, or that waits for another, may take to be sent. It is real time.
 const RESENDING: Duration = Duration::from_millis(250);
 
@@ -161,9 +159,7 @@ impl<'a> Evidence<'a> {
     /// Returns when the fault began in which the clock leapt past the end of a settlement's retries.
     pub(crate) fn long_leap(&self) -> Option<Moment> {
         let mut faults = self.history.faults.iter();
-        let is_long =
-            |fault: &Fault| matches!(fault, Fault::LongOutage(_, leap) if *leap > RETRIES);
-        faults.find(|(_, fault)| is_long(fault)).map(|(at, _)| *at)
+        faults.find(|(_, fault)| fault.outlasts_retries()).map(|(at, _)| *at)
     }
 
     /// Whether the call started before the long leap was over.

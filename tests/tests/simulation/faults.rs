@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
+use crate::billing::Shop;
 use crate::history::Fault;
 use crate::rules::{KEPT, Request};
 use crate::workers::Workers;
@@ -73,11 +74,18 @@ pub(crate) fn schedule(seed: u64, rng: &mut Rng) -> Vec<Fault> {
 }
 
 /// Causes the fault. Those of a relay go on after this returns, so they overlap the next ones.
-pub(crate) async fn cause(fault: Fault, world: &World, workers: &mut Workers, server: &mut Server) {
+pub(crate) async fn cause(
+    fault: Fault,
+    world: &World,
+    workers: &mut Workers,
+    shop: &mut Shop,
+    server: &mut Server,
+) {
     let relays = &world.relays;
     let on_both = |at: usize, fault: &dyn Fn(&Proxy)| {
         fault(&relays[at]);
         fault(workers.relay(at));
+        shop.on_relay(at, fault);
         if at == 0 {
             fault(&world.waiting_relay);
         }
@@ -90,7 +98,10 @@ pub(crate) async fn cause(fault: Fault, world: &World, workers: &mut Workers, se
         Fault::CutRequest(at) => on_both(at, &Proxy::cut_next_request),
         Fault::CutReply(at) => on_both(at, &Proxy::cut_next_reply),
         Fault::Pause(at, length) => workers.pause(at, length),
-        Fault::Kill(at) => workers.kill(at, &server.redis).await,
+        Fault::Kill(at) => {
+            workers.kill(at, &server.redis).await;
+            shop.kill(at, &server.redis).await;
+        }
         Fault::Backlog(limiter, gap) => {
             // A new connection's first batches are many commands each, which the pace would make a silence.
             for _ in 0..2 {

@@ -9,6 +9,9 @@ use ratelimit_tests::Traffic;
 
 use crate::rules::{BAN, RULE, Request};
 
+/// How long a settlement is retried, by the limiters' clock.
+const RETRIES: Duration = Duration::from_mins(10);
+
 #[derive(Debug)]
 pub(crate) struct History {
     pub(crate) began: Instant,
@@ -75,7 +78,7 @@ pub(crate) enum Outcome {
     Granted,
 }
 
-/// Each `usize` is the limiter whose relay is at fault, and the worker beside it.
+/// Each `usize` is the limiter whose relay is at fault, and the worker and the billing process beside it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Fault {
     Delay(usize, Duration),
@@ -98,7 +101,7 @@ pub(crate) enum Fault {
     },
     /// The worker stops for this long, with its clock and its traffic, and then goes on.
     Pause(usize, Duration),
-    /// The worker stops for good, and a new one takes its place.
+    /// The worker and the billing process stop for good, and new ones take their places.
     Kill(usize),
 }
 
@@ -147,6 +150,13 @@ pub(crate) struct Kept {
     pub(crate) doubled: u64,
     /// The users whose slot Redis still had after its release and a flush.
     pub(crate) unreleased: Vec<usize>,
+}
+
+impl Fault {
+    /// Whether the clock leaps past the end of a settlement's retries.
+    pub(crate) fn outlasts_retries(self) -> bool {
+        matches!(self, Self::LongOutage(_, leap) if leap > RETRIES)
+    }
 }
 
 impl Outcome {

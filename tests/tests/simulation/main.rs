@@ -4,6 +4,7 @@ mod accounts;
 mod attribute;
 mod bad_histories;
 mod bans;
+mod billing;
 mod checker;
 mod coverage;
 mod denials;
@@ -49,22 +50,29 @@ fn the_promises_hold_under_faults() {
 fn passes(seed: u64) -> bool {
     for _ in 0..TRIES {
         println!("seed {seed}, by {:?}", world::Time::of(seed));
-        let (history, waiting) =
+        let (history, waiting, billing) =
             tokio::runtime::Runtime::new().unwrap().block_on(run::simulate(seed));
         let evidence = Evidence::of(&history);
         println!("  {}", evidence.summary());
         println!("  {}% of the calls were calm", coverage::calm_percentage(&evidence));
         println!("  {}", prefetch::summary(&evidence));
         println!("  {}", waiting.summary());
-        let broken = waiting.broken();
+        println!("  {}", billing.summary());
+        let mut broken = waiting.broken();
+        broken.extend(billing.broken().iter().map(|(promise, sale)| format!("{promise}: {sale}")));
         for promise in broken.iter().take(SHOWN) {
             println!("  BROKEN with seed {seed}: {promise}");
         }
         if !keeps_promises(seed, &evidence) || !broken.is_empty() {
+            println!("  The faults were:");
+            for (moment, fault) in &history.faults {
+                println!("    {moment}: {fault:?}");
+            }
             return false;
         }
         let mut gaps = coverage::gaps(&evidence);
         gaps.extend(waiting.gaps());
+        gaps.extend(billing.gaps());
         if gaps.is_empty() {
             return true;
         }
@@ -79,12 +87,6 @@ fn keeps_promises(seed: u64, evidence: &Evidence) -> bool {
         println!("  BROKEN with seed {seed}, {} times: {promise}", violations.len());
         for violation in violations.iter().take(SHOWN) {
             println!("    {violation}");
-        }
-    }
-    if !broken.is_empty() {
-        println!("  The faults were:");
-        for (moment, fault) in &evidence.history.faults {
-            println!("    {moment}: {fault:?}");
         }
     }
     broken.is_empty()

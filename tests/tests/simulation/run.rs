@@ -11,6 +11,7 @@ use ratelimit_core::OnStoreFailure;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use crate::billing::{self, Shop};
 use crate::faults::{self, Server};
 use crate::history::{Call, History, Kept, Reading, Report};
 use crate::rules::{BAN, KEPT, Request};
@@ -22,7 +23,7 @@ const CALLERS: usize = 8;
 /// How long the leases may take to come right once Redis is back. It is many renewals.
 const RENEWAL_PATIENCE: Duration = Duration::from_secs(10);
 
-pub(crate) async fn simulate(seed: u64) -> (History, waiting::Report) {
+pub(crate) async fn simulate(seed: u64) -> (History, waiting::Report, billing::History) {
     let (mut rng, mut server) = (Rng::with_seed(seed), Server::start());
     let world = Arc::new(World::new(&server.redis, Time::of(seed)).await);
     let timekeeper = Arc::clone(&world);
@@ -44,16 +45,20 @@ pub(crate) async fn simulate(seed: u64) -> (History, waiting::Report) {
 
     let mut workers = Workers::start(&world, &server.redis, seed).await;
     let waiters = tokio::spawn(waiting::run(Arc::clone(&world)));
+    let mut shop = Shop::open(&world, &server.redis, seed).await;
 
     let mut caused = Vec::new();
     for fault in faults::schedule(seed, &mut rng) {
         sleep(Duration::from_millis(rng.u64(20..220))).await;
         caused.push((world.now(), fault));
-        faults::cause(fault, &world, &mut workers, &mut server).await;
+        faults::cause(fault, &world, &mut workers, &mut shop, &mut server).await;
     }
     sleep(faults::LONGEST).await;
     world.relays.iter().for_each(ratelimit_tests::Proxy::heal);
     world.waiting_relay.heal();
+    for at in 0..LIMITERS {
+        shop.on_relay(at, &ratelimit_tests::Proxy::heal);
+    }
     world.is_over.store(true, SeqCst);
     let workers = workers.finish().await;
     callers.join_all().await;
@@ -96,7 +101,8 @@ pub(crate) async fn simulate(seed: u64) -> (History, waiting::Report) {
         kept,
         workers,
     };
-    (history, waiters.await.unwrap())
+    let billing = shop.close(&history.faults).await;
+    (history, waiters.await.unwrap(), billing)
 }
 
 /// Waits until every kept slot is in Redis or counted as lost. Gives the users whose slot is missing.

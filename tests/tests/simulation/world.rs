@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use ratelimit_core::{Limiter, ManualClock, OnStoreFailure, Permit};
+use ratelimit_core::{Limiter, LimiterBuilder, ManualClock, OnStoreFailure, Permit};
 use ratelimit_tests::{GENEROUS, Proxy, Redis};
 
 use crate::attribute;
@@ -77,10 +77,7 @@ impl World {
     pub(crate) async fn new(redis: &Redis, time: Time) -> Self {
         let (clock, began) = ((time == Time::ManualClock).then(ManualClock::new), Instant::now());
         let start = read(clock.as_ref());
-        let builder = |url| match &clock {
-            Some(clock) => Limiter::builder().redis(url).clock(clock).client_time(true),
-            None => Limiter::builder().redis(url),
-        };
+        let builder = |url: String| builder(clock.as_ref(), &url);
         let (mut limiters, mut relays) = (Vec::new(), Vec::new());
         for mode in MODES {
             let relay = Proxy::to(redis).await;
@@ -110,6 +107,11 @@ impl World {
             leaps,
             accounts,
         }
+    }
+
+    /// Starts the settings of a limiter that has the run's time.
+    pub(crate) fn builder(&self, url: &str) -> LimiterBuilder {
+        builder(self.clock.as_ref(), url)
     }
 
     pub(crate) fn now(&self) -> Moment {
@@ -257,6 +259,13 @@ impl World {
                 settling.await;
             }
         }
+    }
+}
+
+fn builder(clock: Option<&ManualClock>, url: &str) -> LimiterBuilder {
+    match clock {
+        Some(clock) => Limiter::builder().redis(url).clock(clock).client_time(true),
+        None => Limiter::builder().redis(url),
     }
 }
 
