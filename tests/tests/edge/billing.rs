@@ -1,14 +1,18 @@
 //! What a client is told of soft limits, and of those that never refill.
 
+use async_graphql::{EmptyMutation, EmptySubscription, Object, Schema};
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
-use ratelimit_core::{HeaderStyle, Policy, RateContext, RateLimitLayer, policy};
+use ratelimit_core::{
+    Error, HeaderStyle, Policy, RateContext, RateLimitExtension, RateLimitLayer, policy,
+};
 use ratelimit_tests::{Fetch, Site};
+use serde_json::json;
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
-use crate::support::{BROWSER, layer, limiter};
+use crate::support::{BROWSER, layer, limiter, spend};
 
 static PLAN: Policy = policy!(
     name = "plan",
@@ -48,4 +52,23 @@ async fn grpc_tells_a_client_with_no_credit_not_to_retry() {
     assert_eq!((status.code(), status.message()), (Code::ResourceExhausted, SPENT));
     assert!(status.get_details_retry_info().is_none());
     assert_eq!(status.metadata().get("grpc-retry-pushback-ms").unwrap(), "-1");
+}
+
+struct Query;
+
+#[Object]
+impl Query {
+    async fn work(&self) -> Result<bool, Error> {
+        spend(&PLAN).await.map(|()| true)
+    }
+}
+
+#[tokio::test]
+async fn graphql_gives_a_client_with_no_credit_no_wait() {
+    let schema = Schema::build(Query, EmptyMutation, EmptySubscription);
+    let (schema, limiter) = (schema.extension(RateLimitExtension).finish(), limiter());
+    assert!(limiter.scope(schema.execute("{ work }")).await.is_ok());
+    let error = json!(limiter.scope(schema.execute("{ work }")).await.errors[0]);
+    assert_eq!(error["message"], SPENT);
+    assert_eq!(error["extensions"], json!({ "code": "RATE_LIMITED" }));
 }
