@@ -26,7 +26,7 @@ const MEMORY_CALLS: [usize; 2] = [2 * MEMORY_CALLERS, 12 * MEMORY_CALLERS];
 /// The name of a workload's profiles, its row, and what makes its calls.
 type Workload = (&'static str, &'static str, fn(usize));
 
-const IN_MEMORY: [Workload; 4] = [
+const IN_MEMORY: [Workload; 5] = [
     ("memory", "a call in memory", |calls| {
         in_turn(&callers(MEMORY_CALLERS, 0), calls, async |caller| caller.export(PLENTY, 1).await);
     }),
@@ -35,6 +35,9 @@ const IN_MEMORY: [Workload; 4] = [
     }),
     ("context", "a call with `context(..)`", |calls| {
         in_turn(&callers(MEMORY_CALLERS, 0), calls, Caller::export_with_context);
+    }),
+    ("metered", "a metered call", |calls| {
+        in_turn(&callers(MEMORY_CALLERS, 0), calls, Caller::export_metered);
     }),
     ("builder", "a call that builds its policy", |calls| {
         in_turn(&callers(MEMORY_CALLERS, 0), calls, Caller::export_with_builder);
@@ -85,7 +88,9 @@ pub(crate) fn run_if_child() {
 }
 
 fn in_turn(callers: &[Caller], calls: usize, mut call: impl AsyncFnMut(&Caller) -> bool) {
-    runtime().block_on(Limiter::memory().scope(async {
+    let limiter = Limiter::memory();
+    let _meter = limiter.meter();
+    runtime().block_on(limiter.scope(async {
         for caller in callers.iter().cycle().take(calls) {
             assert!(call(black_box(caller)).await);
         }

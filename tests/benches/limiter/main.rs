@@ -27,6 +27,7 @@ const PARTS: &[Part] = &[
     ("mixed", memory::mixed),
     ("memory", memory::speed),
     ("context", memory::context),
+    ("metered", memory::metered),
     ("disabled", memory::disabled),
     ("allocations", memory::allocations),
     ("overrides", overrides::calls),

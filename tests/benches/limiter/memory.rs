@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use governor::{DefaultKeyedRateLimiter, Quota};
-use ratelimit_core::{Limiter, ManualClock};
+use ratelimit_core::{Limiter, ManualClock, MeterBatch};
 
 use crate::peer::Peer;
 use crate::report::Report;
@@ -114,6 +114,35 @@ pub(crate) fn context(report: &mut Report) {
     };
     let [ours, theirs] = race([&mut ours, &mut theirs]);
     report.contest("Memory, 100,000 callers, with `context(..)`", ours, "three governors", theirs);
+}
+
+/// A round fills the outbox, which is emptied after the time is taken.
+pub(crate) fn metered(_: &mut Report) {
+    const EVENTS: usize = 100_000;
+    let (limiter, callers) = (Limiter::memory(), with_uuids(&callers(1000, 0)));
+    let meter = limiter.meter();
+    let call_all = |is_metered: bool| {
+        runtime().block_on(limiter.scope(async {
+            for caller in callers.iter().cycle().take(EVENTS).map(black_box) {
+                assert!(if is_metered {
+                    caller.export_metered().await
+                } else {
+                    caller.export(PLENTY, 1).await
+                });
+            }
+        }));
+    };
+    let empty = || std::iter::from_fn(|| meter.try_next()).for_each(MeterBatch::ack);
+    call_all(false);
+    let waiting = allocation_counter::measure(|| call_all(true)).bytes_current;
+    let [reading, metered, plain] = race([
+        &mut || time_each(EVENTS, empty),
+        &mut || time_each(EVENTS, || call_all(true)),
+        &mut || time_each(EVENTS, || call_all(false)),
+    ]);
+    Report::overhead("Memory, a metered call", metered, "a plain one", plain);
+    Report::overhead("Reading and acknowledging its event", reading, "a plain call", plain);
+    Report::row("100,000 waiting events", &format!("{:.0} MB", waiting as f64 / 1e6), "", "");
 }
 
 pub(crate) fn disabled(_: &mut Report) {

@@ -35,6 +35,12 @@ impl Caller {
         self.context().scope(for_context(&policy, async {})).await.is_ok()
     }
 
+    /// The same call, under a metered policy.
+    #[inline]
+    pub(crate) async fn export_metered(&self) -> bool {
+        self.context().scope(export_metered(PLENTY, 1)).await.is_ok()
+    }
+
     #[inline]
     pub(crate) async fn search(&self) -> bool {
         self.context().scope(search()).await.is_ok()
@@ -72,6 +78,11 @@ pub(crate) async fn export(limit: u32, cost: u32) -> Result<(), Error> {
     context(project = project),
 )]
 async fn export_project(project: &str, limit: u32, cost: u32) -> Result<(), Error> {
+    Ok(())
+}
+
+#[rate_limited(name = "export", metered, window = "5m", per_project = limit, per_client_id = limit, per_namespace = limit, cost = cost)]
+async fn export_metered(limit: u32, cost: u32) -> Result<(), Error> {
     Ok(())
 }
 

@@ -117,11 +117,11 @@ async fn a_usage_is_serialized_in_a_stable_shape() {
     let expected = json!({
         "limits": [
             { "id": "tokens", "number": 10, "capacity": 10, "used": 6, "remaining": 4,
-              "window_ms": 60_000, "wait_ms": 59_999, "refill_ms": 59_999 },
+              "window_ms": 60_000, "wait_ms": 59_999, "refill_ms": 59_999, "period": null },
             { "id": "user:bucket:1s", "number": 1, "capacity": 5, "used": 0, "remaining": 5,
-              "window_ms": 1_000, "wait_ms": 0, "refill_ms": 0 },
+              "window_ms": 1_000, "wait_ms": 0, "refill_ms": 0, "period": null },
             { "id": "user:concurrent", "number": 0, "capacity": 0, "used": 0, "remaining": 0,
-              "window_ms": null, "wait_ms": null, "refill_ms": 0 },
+              "window_ms": null, "wait_ms": null, "refill_ms": 0, "period": null },
         ],
         "degraded": false,
     });

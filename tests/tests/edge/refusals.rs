@@ -119,6 +119,8 @@ async fn a_call_that_is_shed_is_a_503_with_retry_after() {
     let limiter = builder.build().unwrap();
     let site = Site::serve(routes(&ONCE).layer(layer().limiter(limiter.clone()))).await;
 
+    // The first calls would wait for the shared overrides, and not in the queue.
+    assert!(limiter.health().await.is_healthy());
     // Redis is frozen for less than the timeout, so these only fill the queue.
     redis.freeze();
     let (filler, anyone) =
@@ -127,6 +129,7 @@ async fn a_call_that_is_shed_is_a_503_with_retry_after() {
     loop {
         let mut call = Box::pin(limiter.check(&filler, &anyone));
         match unconstrained(&mut call).now_or_never() {
+            None if calls.len() > 131_072 => panic!("no call is shed"),
             None => calls.push(call),
             Some(decided) => break assert!(decided.unwrap_err().is_unavailable()),
         }

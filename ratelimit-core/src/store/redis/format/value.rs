@@ -69,7 +69,7 @@ pub(super) mod read {
             let (kind, window) = (limit.kind, limit.window);
             let charge = Charge {
                 kind,
-                is_soft: false,
+                is_soft: capacity == 0,
                 window,
                 number: capacity,
                 capacity,
@@ -78,8 +78,7 @@ pub(super) mod read {
             };
             let counter = Counter::restore(&charge, used, &records, now)?;
             let (number, capacity) = counter.numbers();
-            let wait = if counter.is_empty() { 0 } else { counter.wait(&charge, now) };
-            let mut balance = counter.balance(wait, now);
+            let mut balance = counter.balance(counter.wait(&charge, now), now);
             if kind.has_steps() {
                 // A ban in force is stored as overspent.
                 balance.used = balance.used.min(capacity);
@@ -140,7 +139,8 @@ mod tests {
                 }
                 damaged.truncate(rng.usize(..sound.len() * 8));
                 if let Some(counter) = StoredCounter::read(&limit, &damaged, now) {
-                    assert_eq!(counter.balance.wait > 0, counter.balance.used >= counter.capacity);
+                    let is_full = (1..=counter.balance.used).contains(&counter.capacity);
+                    assert_eq!(counter.balance.wait > 0, is_full);
                 }
             }
         }
