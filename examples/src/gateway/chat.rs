@@ -8,7 +8,7 @@ use axum::extract::rejection::JsonRejection;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, StreamExt};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -16,18 +16,29 @@ use super::accounts::Account;
 use super::error::ApiError;
 use super::meter::{MeteredReply, Piece};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 pub(super) struct Chat {
-    model: String,
+    pub(super) model: String,
     messages: Vec<Message>,
     max_completion_tokens: Option<u64>,
     max_tokens: Option<u64>,
     stream: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 struct Message {
     content: String,
+}
+
+impl Chat {
+    pub(super) fn prompt(&self) -> Vec<String> {
+        let words = self.messages.iter().flat_map(|message| message.content.split_inclusive(' '));
+        words.map(String::from).collect()
+    }
+
+    pub(super) fn max_tokens(&self) -> u64 {
+        self.max_completion_tokens.or(self.max_tokens).unwrap_or(u64::MAX)
+    }
 }
 
 pub(super) async fn completions(
@@ -35,10 +46,8 @@ pub(super) async fn completions(
     chat: Result<Json<Chat>, JsonRejection>,
 ) -> Result<Response, ApiError> {
     let Json(chat) = chat?;
-    let words = chat.messages.iter().flat_map(|message| message.content.split_inclusive(' '));
-    let prompt = words.map(String::from).collect();
-    let max_tokens = chat.max_completion_tokens.or(chat.max_tokens).unwrap_or(u64::MAX);
-    let reply = MeteredReply::start(&account, &chat.model, prompt, max_tokens).await?;
+    let reply =
+        MeteredReply::start(&account, &chat.model, chat.prompt(), chat.max_tokens()).await?;
 
     let head = json!({
         "id": format!("chatcmpl-{}", Uuid::new_v4().simple()),

@@ -20,6 +20,12 @@ pub(super) enum ApiError {
     WrongKey,
     #[error(transparent)]
     Malformed(#[from] JsonRejection),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("there is no such {0}")]
+    NotFound(&'static str),
+    #[error("the database is unavailable: retry later")]
+    Database(#[from] rusqlite::Error),
     #[error("{UNAVAILABLE}")]
     VendorBusy(Duration),
     #[error(transparent)]
@@ -35,6 +41,13 @@ impl IntoResponse for ApiError {
                 (StatusCode::UNAUTHORIZED, invalid("invalid_api_key")).into_response()
             }
             Self::Malformed(why) => (why.status(), invalid("invalid_body")).into_response(),
+            Self::Invalid(_) => (StatusCode::BAD_REQUEST, invalid("invalid_value")).into_response(),
+            Self::NotFound(_) => (StatusCode::NOT_FOUND, invalid("not_found")).into_response(),
+            Self::Database(why) => {
+                tracing::warn!("a request failed for the database: {why}");
+                (StatusCode::SERVICE_UNAVAILABLE, json("server_error", "unavailable"))
+                    .into_response()
+            }
             Self::VendorBusy(pause) => {
                 let (retry, body) =
                     ([(RETRY_AFTER, pause.as_secs())], json("server_error", "unavailable"));
@@ -45,12 +58,16 @@ impl IntoResponse for ApiError {
     }
 }
 
-/// Replaces the body of the limiter's 429 or 503. Its status and `Retry-After` stay.
+/// Replaces the body of the limiter's 429 or 503. Its `Retry-After` stays, and spent credit is a 402.
 pub(super) fn reshape_refusal(error: &Error, response: &mut http::Response<String>) {
-    let is_spent = error.exceeded().iter().any(|limit| limit.id() == "spend");
+    let exceeds = |id| error.exceeded().iter().any(|limit| limit.id() == id);
+    let is_spent = exceeds("spend") || exceeds("credits");
     let is_denial = response.status() == StatusCode::TOO_MANY_REQUESTS;
     if is_denial && (is_spent || error.retry_after().is_none_or(|wait| wait > LONGEST_RETRY)) {
         response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+    }
+    if exceeds("credits") {
+        *response.status_mut() = StatusCode::PAYMENT_REQUIRED;
     }
     let body = if !is_denial {
         body("server_error", "unavailable", UNAVAILABLE)

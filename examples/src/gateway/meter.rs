@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use ratelimit_core::{Permit, rate_limited};
 
-use super::accounts::{Account, PRICE};
+use super::accounts::{Account, costs};
 use super::error::ApiError;
 use super::vendor;
 
@@ -19,6 +19,7 @@ pub(super) struct MeteredReply {
     pub(super) prompt_tokens: u64,
     pub(super) sent: u64,
     max_tokens: u64,
+    prepaid: bool,
 }
 
 pub(super) enum Piece {
@@ -35,21 +36,22 @@ impl MeteredReply {
         max_tokens: u64,
     ) -> Result<Self, ApiError> {
         // The call is free until the vendor has taken it.
-        for id in ["requests", "tokens", "spend"] {
+        for id in ["requests", "tokens", "spend", "credits"] {
             permit.record(id, 0);
         }
         let prompt_tokens = prompt.len() as u64;
         let tokens = vendor::complete(model, prompt).await?;
         permit.record("requests", 1);
 
-        let reply = Self { permit, tokens, prompt_tokens, sent: 0, max_tokens };
+        let prepaid = account.plan.prepaid;
+        let reply = Self { permit, tokens, prompt_tokens, sent: 0, max_tokens, prepaid };
         reply.record();
         Ok(reply)
     }
 
     pub(super) async fn next(&mut self) -> Piece {
         let is_step_used = self.sent > 0 && self.sent.is_multiple_of(STEP);
-        let step = [("tokens", STEP), ("spend", STEP * PRICE)];
+        let step = costs(STEP, self.prepaid);
         if self.sent == self.max_tokens || is_step_used && self.permit.extend(step).await.is_err() {
             return Piece::End { reason: "length" };
         }
@@ -62,8 +64,8 @@ impl MeteredReply {
     }
 
     fn record(&self) {
-        let tokens = self.prompt_tokens + self.sent;
-        self.permit.record("tokens", tokens);
-        self.permit.record("spend", tokens * PRICE);
+        for (id, cost) in costs(self.prompt_tokens + self.sent, self.prepaid) {
+            self.permit.record(id, cost);
+        }
     }
 }

@@ -18,7 +18,7 @@ pub(super) fn complete(
     if model == "busy" {
         return Err(RetryAfter(Duration::from_secs(10)));
     }
-    let bill = Bill { tokens: prompt.len() };
+    let bill = Bill { model: model.into(), tokens: prompt.len() };
     let tokens = stream::unfold((prompt.into_iter(), bill), |(mut words, mut bill)| async {
         tokio::time::sleep(TIME_PER_TOKEN).await;
         let word = words.next()?;
@@ -30,11 +30,12 @@ pub(super) fn complete(
 
 /// The vendor's own count of the tokens that it read and wrote for one call.
 struct Bill {
+    model: String,
     tokens: usize,
 }
 
 impl Drop for Bill {
     fn drop(&mut self) {
-        tracing::info!(tokens = self.tokens, "the played vendor billed a call");
+        tracing::info!(model = self.model, tokens = self.tokens, "the played vendor billed a call");
     }
 }

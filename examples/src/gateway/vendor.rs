@@ -1,9 +1,10 @@
 //! Calls the vendor, within the limit that all our processes share there.
 
 use futures_util::stream::BoxStream;
-use ratelimit_core::{Error, Limiter, Policy, RateContext, policy, rate_limited};
+use ratelimit_core::{Policy, RateContext, policy, rate_limited};
 
 use super::error::ApiError;
+use super::limiter;
 use super::played_vendor::{self, RetryAfter};
 
 /// It is `internal`, so customers never see it in a header, and its refusal is a 503.
@@ -19,8 +20,7 @@ pub(super) async fn complete(
         Ok(tokens) => return Ok(tokens),
         Err(refusal) => refusal,
     };
-    let limiter = Limiter::current().map_err(Error::from)?;
-    if let Err(error) = limiter.ban(&VENDOR, "global:ban", &RateContext::new(), pause).await {
+    if let Err(error) = limiter()?.ban(&VENDOR, "global:ban", &RateContext::new(), pause).await {
         tracing::warn!("only this process pauses its calls to the vendor: {error}");
     }
     Err(ApiError::VendorBusy(pause))

@@ -1,14 +1,12 @@
 //! Each limit of `gateway`, on both stores and a manual clock.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use ratelimit_core::ContextLayer;
-use ratelimit_examples::gateway;
-use ratelimit_tests::{Fetch, Fixture, Reply, Site, eventually, on_both_stores};
+use ratelimit_tests::{Fetch, Fixture, Reply, eventually, on_both_stores};
 use serde_json::json;
 
-use super::{Api, FREE, PRICE, SCALE, Stream};
+use super::{FREE, PRICE, SCALE, Stream, serve, set_time};
 
 on_both_stores!(
     each_plan_has_its_own_requests_and_tokens,
@@ -23,19 +21,9 @@ on_both_stores!(
 
 const MINUTE: Duration = Duration::from_mins(1);
 
-async fn serve(fx: &Fixture) -> Api {
-    set_time(fx, 1_896_912_000); // 2030-02-10
-    let layer = ContextLayer::new().limiter(fx.limiter.clone()).trusted_proxies("127.0.0.1");
-    Api(Site::serve(gateway::app(layer.unwrap())).await)
-}
-
-fn set_time(fx: &Fixture, seconds: u64) {
-    fx.clock.set(UNIX_EPOCH + Duration::from_secs(seconds));
-}
-
 /// Asserts that the reply is an error in `OpenAI`'s shape, and returns its message.
 #[track_caller]
-fn refused(reply: &Reply, status: u16, code: &str, retry_after: Option<u64>) -> String {
+pub(super) fn refused(reply: &Reply, status: u16, code: &str, retry_after: Option<u64>) -> String {
     let (error, seconds) = (&reply.json()["error"], reply.header("retry-after"));
     assert_eq!((reply.status, error["code"].as_str()), (status, Some(code)), "{reply:?}");
     assert_eq!(seconds.map(|seconds| seconds.parse().unwrap()), retry_after, "{reply:?}");

@@ -1,10 +1,10 @@
 //! Two `gateway` processes on one Redis, which stalls while clients come and go.
 
 use futures_util::stream::{self, StreamExt};
-use ratelimit_tests::{Fetch, Redis, Service, Site, eventually};
+use ratelimit_tests::{Fetch, Redis, Service, Site};
 use serde_json::json;
 
-use super::{Api, PRICE, SCALE, Stream};
+use super::{Api, HEAVY, PRICE, SCALE, Stream, admitted, bills};
 use crate::GATEWAY;
 
 const STREAMS: usize = 1_000;
@@ -12,25 +12,14 @@ const AT_ONCE: usize = 200;
 
 /// Streams a reply to a prompt of `tokens`, and returns how many it had when it left or ended.
 async fn receive(api: &Api, tokens: u64, leave_after: u64) -> u64 {
-    let mut response = None;
-    // A backlog, or the vendor's limit, may refuse a call. That must cost nothing.
-    eventually("the stream starts", async || {
-        let sent = api.chat(SCALE, tokens, json!({ "stream": true })).send().await.unwrap();
-        response.insert(sent).status() != 503
-    })
-    .await;
-    Stream::new(response.unwrap()).read(leave_after).await
-}
-
-/// Returns the tokens of each call, as the played vendor has counted them.
-fn bills(gateway: &Service) -> Vec<u64> {
-    let bill = |line: &str| Some(line.split_once("billed a call tokens=")?.1.parse().unwrap());
-    gateway.log().lines().filter_map(bill).collect()
+    let response = admitted(api.chat(SCALE, tokens, json!({ "stream": true }))).await;
+    Stream::new(response).read(leave_after).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
 async fn the_spend_recorded_is_the_spend_served() {
+    let _alone = HEAVY.lock().await;
     let redis = Redis::start();
     let url = redis.url();
     let start = |timeout| {
@@ -68,7 +57,7 @@ async fn the_spend_recorded_is_the_spend_served() {
         assert!(gateway.stop().success(), "{}", gateway.log());
         assert!(gateway.log().contains("degraded"), "the stall was felt:\n{}", gateway.log());
     }
-    let bills: Vec<_> = gateways.iter().flat_map(bills).collect();
+    let bills: Vec<_> = gateways.iter().flat_map(|gateway| bills(gateway, "echo")).collect();
     let served: u64 = bills.iter().sum();
     assert_eq!(bills.len(), STREAMS);
     assert!((least..most).contains(&served), "{served} is not in {least}..{most}");
@@ -92,5 +81,5 @@ async fn a_pause_for_the_vendor_reaches_the_other_process() {
 
     assert_eq!(first.chat(SCALE, 1, json!({ "model": "busy" })).fetch().await.status, 503);
     assert_eq!(second.spend(SCALE, 1).fetch().await.status, 503);
-    assert!(bills(&gateways[1]).is_empty());
+    assert!(bills(&gateways[1], "echo").is_empty());
 }
