@@ -226,16 +226,21 @@ impl Engine {
 
     /// Sees that a job's call is open, and takes its slots. Returns why the store could not tell, if it could not.
     async fn take_up(&self, job: &Arc<Job>) -> Result<Option<StoreError>, Error> {
-        let Handed { call, context, is_shadow, .. } = &*job.handed;
-        let is_forever = job.items().any(|item| item.charge.is_forever() && !item.charge.is_soft);
-        let on_failure =
-            call.options.on_store_failure.or(is_forever.then_some(OnStoreFailure::Deny));
-        let on_failure = if *is_shadow {
+        let Handed { call, context, .. } = &*job.handed;
+        // The overrides of the moment may lift its limits. A block leaves an admitted call its own terms.
+        let plan = self.plan_alone(&call.borrow(), context, Purpose::Peek).ok();
+        let is_forever = job.items().any(|item| item.charge.is_forever());
+        let own = call.options.on_store_failure.or(is_forever.then_some(OnStoreFailure::Deny));
+        let applies = |limit| plan.as_ref().is_none_or(|plan| plan.applies(limit));
+        let options = plan.as_ref().map(|plan| plan.options);
+        let is_shadow = options.map_or(job.handed.is_shadow, |options| options.shadow);
+        let on_failure = if is_shadow || !(0..call.numbers.len()).any(applies) {
             OnStoreFailure::Allow
         } else {
-            on_failure.unwrap_or(self.failure_mode)
+            options.map_or(own, |options| options.on_store_failure).unwrap_or(self.failure_mode)
         };
-        let (policy, items) = (&call.definition, &job.slots().collect::<Vec<_>>());
+        let items = &job.slots().filter(|item| applies(item.limit)).collect::<Vec<_>>();
+        let policy = &call.definition;
         let degraded = match self.jobs.run(job).await {
             Ok(true) => None,
             Ok(false) => return Err(Error::new(policy, Reason::Settled)),

@@ -68,6 +68,11 @@ impl Plan {
         self.error.is_none() && self.impossible.is_empty() && !self.items.is_empty()
     }
 
+    /// Returns whether the limit with this index applies to the call.
+    pub(super) fn applies(&self, limit: usize) -> bool {
+        self.items.iter().chain(&self.impossible).any(|item| item.limit == limit)
+    }
+
     /// Returns why the call is refused whatever the counters hold, if it is.
     #[inline(always)]
     pub(super) fn refusal(
