@@ -157,7 +157,7 @@ impl Table {
         let is_flooded = |key: &Key| flooded.contains(&key.limit);
         missing -= self.evict_least_used(missing, youngest, is_flooded, spared, hasher);
         if !is_strict {
-            let older = self.len().saturating_sub(newcomers)..self.len().saturating_sub(youngest);
+            let older = self.start_of_newest(newcomers)..self.start_of_newest(youngest);
             let gone = self.evict_oldest(missing, older, is_flooded, spared, hasher);
             (missing, is_full) = (missing - gone, gone > 0);
         }
@@ -167,7 +167,7 @@ impl Table {
         }
         is_full |= missing > 0;
         if !is_strict {
-            let all = self.len().saturating_sub(newcomers)..self.len();
+            let all = self.start_of_newest(newcomers)..self.len();
             missing -= self.evict_oldest(missing, all, |_| true, spared, hasher);
         }
         self.flooded = flooded;
@@ -177,6 +177,13 @@ impl Table {
             self.rescan_at = now + self.entries.len() as u64 * RESCAN_DELAY;
         }
         Room { expired, evicted, is_full }
+    }
+
+    /// Returns where this many of the newest counters start. Those that are kept forever are passed over,
+    /// or they would come to take all the room of the newcomers.
+    fn start_of_newest(&self, count: usize) -> usize {
+        let is_kept = |at: &usize| self.keeps_forever && self.entries[*at].counter.is_forever();
+        (0..self.len()).rev().filter(|at| !is_kept(at)).take(count).last().unwrap_or(self.len())
     }
 
     /// Finds the limits that have made most of the newest counters, and returns how many they have in all.
