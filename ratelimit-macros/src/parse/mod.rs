@@ -56,7 +56,7 @@ impl Options {
         })?;
         let value = |example| equals(input, &key, example);
         let fields = match key.to_string().as_str() {
-            "window" => return set(&mut self.window, &key, duration(value("\"5m\"")?)?),
+            "window" => return set(&mut self.window, &key, window(value("\"5m\"")?)?),
             "name" => return set(&mut self.name, &key, name(value("\"export\"")?)?),
             "policy" => return set(&mut self.policy, &key, value("LOGIN")?.parse()?),
             "context" => return set(&mut self.context, &key, context(input, &key)?),
@@ -134,6 +134,13 @@ fn string(input: ParseStream, example: &str) -> Result<LitStr> {
 fn duration(input: ParseStream) -> Result<u64> {
     let text = string(input, "\"5m\"")?;
     grammar::parse_millis(&text.value()).map_err(|message| Error::new(text.span(), message))
+}
+
+/// Reads the window of the limits that are given as plain numbers, which slide.
+fn window(input: ParseStream) -> Result<u64> {
+    let text = string(input, "\"5m\"")?;
+    let window = grammar::Kind::Sliding.parse_window(&text.value());
+    window.map_err(|message| Error::new(text.span(), message))
 }
 
 fn name(input: ParseStream) -> Result<LitStr> {

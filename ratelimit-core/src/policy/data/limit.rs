@@ -5,9 +5,10 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 use super::value::{Key, Value, Written};
-use crate::description::{Description, LimitDescription, Source};
+use crate::description::{Description, Flaw, LimitDescription, Source};
 use crate::env::keyword;
 use crate::grammar::{Kind, MAX_NUMBER, check_limit_name, parse_millis};
+use crate::policy::builder::PolicyBuilder;
 use crate::policy::calendar_options::CalendarOptions;
 use crate::policy::fields;
 use crate::policy::limit::Limit;
@@ -19,8 +20,8 @@ const KEYS: &[&str] = &[
 ];
 
 /// Adds each limit of a list, or one limit, to those before it.
-pub(super) struct Limits<'a>(pub(super) &'a mut Vec<Limit>);
-struct OneLimit<'a>(&'a mut Vec<Limit>);
+pub(super) struct Limits<'a>(pub(super) &'a mut PolicyBuilder);
+struct OneLimit<'a>(&'a mut PolicyBuilder);
 
 impl<'de> DeserializeSeed<'de> for Limits<'_> {
     type Value = ();
@@ -39,6 +40,9 @@ impl<'de> Visitor<'de> for Limits<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
         while list.next_element_seed(OneLimit(self.0))?.is_some() {}
+        if self.0.limits.is_empty() {
+            return Err(Error::custom("`limits`: the list is empty: add a limit"));
+        }
         Ok(())
     }
 }
@@ -65,9 +69,8 @@ impl<'de> Visitor<'de> for OneLimit<'_> {
         while let Some(key) = table.next_key_seed(Key { known: KEYS, seen: &mut seen })? {
             table.next_value_seed(Value(key, |value| draft.set(key, value)))?;
         }
-        let limit = draft.finish(&seen, self.0);
-        self.0.push(limit.map_err(|(key, problem)| Error::custom(format!("`{key}`: {problem}")))?);
-        Ok(())
+        let added = draft.finish(&seen, self.0);
+        added.map_err(|(key, problem)| Error::custom(format!("`{key}`: {problem}")))
     }
 }
 
@@ -124,8 +127,12 @@ impl Draft {
         Ok(())
     }
 
-    /// Checks the keys against each other, and the limit against the `earlier` ones.
-    fn finish(self, seen: &[&str], earlier: &[Limit]) -> Result<Limit, (&'static str, String)> {
+    /// Checks the keys against each other, and adds the limit to the policy.
+    fn finish(
+        self,
+        seen: &[&str],
+        policy: &mut PolicyBuilder,
+    ) -> Result<(), (&'static str, String)> {
         let Self { mut limit, calendar, window } = self;
         let (kind, description) = (limit.description.kind, &mut limit.description);
         for (key, is_needed, example) in [
@@ -148,22 +155,43 @@ impl Draft {
         }
         if let Some(window) = window {
             description.window =
-                kind.parse_window(&window).map_err(|problem| ("window", problem))?;
+                read_window(kind, &window).map_err(|problem| ("window", problem))?;
         }
         if description.burst.is_none() {
             limit.numbers.burst = limit.numbers.number;
         }
         description.soft.take_if(|soft| *soft == Source::Constant && !limit.is_soft);
         limit.calendar = kind.has_periods().then_some(calendar);
-        let limits =
-            earlier.iter().chain([&limit]).map(|limit| limit.description.clone()).collect();
-        let so_far = Description { name: Some("data".into()), limits, ..Description::default() };
-        so_far.check().map_err(|flaw| (flaw.key, flaw.problem))?;
-        limit
-            .check_values()
-            .map_err(|problem| (if kind.has_periods() { "kind" } else { "number" }, problem))?;
-        Ok(limit)
+        let values = limit.check_values();
+        policy.limits.push(limit);
+        check_so_far(policy).map_err(|flaw| (flaw.key, flaw.problem))?;
+        values.map_err(|problem| (if kind.has_periods() { "kind" } else { "number" }, problem))
     }
+}
+
+/// Reads a window. If it is a word that only another kind takes, the error names that kind.
+fn read_window(kind: Kind, text: &str) -> Result<u64, String> {
+    let word = text.to_ascii_lowercase();
+    kind.parse_window(if kind.has_periods() { &word } else { text }).map_err(|problem| {
+        let mut kinds = Kind::ALL.iter().filter(|other| other.parse_window(&word).is_ok());
+        match (kinds.next().map(|other| other.name()), kinds.next()) {
+            (Some(only), None) => {
+                format!("a `{}` limit cannot have {text:?}: write kind = \"{only}\"", kind.name())
+            }
+            _ => problem,
+        }
+    })
+}
+
+/// Checks the limits that have been read against each other and against the options that have.
+///
+/// Keys come in any order, so the later of two that clash has the error, and with it a line.
+pub(super) fn check_so_far(policy: &PolicyBuilder) -> Result<(), Flaw> {
+    if policy.limits.is_empty() {
+        return Ok(());
+    }
+    let limits = policy.limits.iter().map(|limit| limit.description.clone()).collect();
+    Description { name: Some("data".into()), limits, ..policy.description.clone() }.check()
 }
 
 /// Notes where a value comes from, and returns the value.

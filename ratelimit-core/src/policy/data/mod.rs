@@ -7,7 +7,7 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 
-use self::limit::Limits;
+use self::limit::{Limits, check_so_far};
 use self::value::{Key, Value, Written};
 use super::builder::PolicyBuilder;
 use super::fields;
@@ -55,7 +55,7 @@ impl<'de> Visitor<'de> for Table {
         let mut seen = Vec::new();
         while let Some(key) = table.next_key_seed(Key { known: KEYS, seen: &mut seen })? {
             match key {
-                "limits" => table.next_value_seed(Limits(&mut self.0.limits))?,
+                "limits" => table.next_value_seed(Limits(&mut self.0))?,
                 _ => table.next_value_seed(Value(key, |value| self.set(key, &value)))?,
             }
         }
@@ -99,6 +99,6 @@ impl Table {
                 }
             }
         }
-        Ok(())
+        check_so_far(&self.0).map_err(|flaw| flaw.problem)
     }
 }

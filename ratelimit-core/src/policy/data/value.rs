@@ -57,7 +57,7 @@ impl Written {
 
     pub(super) fn list(self) -> Vec<String> {
         match self {
-            Self::One(text) => vec![text],
+            Self::One(text) => vec![text.trim().into()],
             Self::List(list) => list,
         }
     }
