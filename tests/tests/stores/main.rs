@@ -2,6 +2,7 @@
 
 mod atomicity;
 mod bans;
+mod billing;
 mod bucket;
 mod calendar;
 mod clocks;

@@ -1,7 +1,9 @@
 //! Random calls, held against a model that keeps every call the store admitted.
 
 mod alike;
+mod billing;
 mod books;
+mod invoice;
 mod naive;
 mod prefetch;
 mod random;
