@@ -213,7 +213,7 @@ impl Deployment {
 
     /// Follows the manual: block the policy, wait until nothing is pending, restore, unblock.
     async fn restore(&self) {
-        let block = self.ratelimit("set --policy chat --mode block --for 1h --force");
+        let block = self.ratelimit("set --policy chat --mode block --for 1h");
         self.is_blocked_everywhere(true).await;
         self.nothing_is_pending().await;
         // It is safe to repeat, from any process.
