@@ -262,7 +262,11 @@ async fn run(fx: &Fixture, seed: u64, resets: bool) -> Result<usize, String> {
 async fn whenever_a_call_that_fits_is_asleep_a_rule_says_why(fx: Fixture) {
     fx.limiter.health().await;
     let mut excused = 0;
-    for seed in 0..if fx.redis.is_some() { 6 } else { 100 } {
+    for seed in 0..100 {
+        // Redis is slower, and the order of its replies decides how soon enough has been seen.
+        if fx.redis.is_some() && seed >= 6 && excused > 20 {
+            break;
+        }
         excused += run(&fx, seed, true).await.unwrap_or_else(|it| panic!("seed {seed}, {it}"));
     }
     assert!(excused > 20, "only {excused} times was a call that fits asleep");
