@@ -1,5 +1,7 @@
 //! The contexts that a call is in, read as one without being copied.
 
+use std::borrow::Cow;
+
 use super::field::{Builtin, Field, Place};
 use super::packed::PackedValue;
 use super::rate_context::{MAX_FIELDS, RateContext};
@@ -43,6 +45,11 @@ impl<'a> Layers<'a> {
         let is_own = self.find(&field.place).is_set() || field.builtin() != Some(Builtin::ClientId);
         let name = if is_own { field.name() } else { self.stand_in().name() };
         [self.top].into_iter().chain(self.under.iter().rev()).find_map(|context| context.get(name))
+    }
+
+    /// Returns the one context, with no copy if there is only one.
+    pub(crate) fn joined(self) -> Cow<'a, RateContext> {
+        if self.under.is_empty() { Cow::Borrowed(self.top) } else { Cow::Owned(self.merged()) }
     }
 
     pub(crate) fn merged(self) -> RateContext {

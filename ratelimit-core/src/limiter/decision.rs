@@ -11,7 +11,9 @@ use crate::algorithm::Balance;
 use crate::context::Layers;
 use crate::decision_log::DecisionLog;
 use crate::error::{Error, Reason};
-use crate::permit::{Authority, Backend, Claim, GivenAmounts, Jobs, OpenCall, Permit};
+use crate::permit::{
+    Authority, Backend, Claim, GivenAmounts, Jobs, OpenCall, Permit, tell_admission,
+};
 use crate::policy::{Call, CallOptions, Definition};
 use crate::status::LimitStatus;
 use crate::store::{
@@ -60,17 +62,34 @@ impl Engine {
 
     #[inline(never)]
     fn run_prepared(self: &Arc<Self>, call: &Call<'_>, context: Layers<'_>) -> PendingDecision {
-        let claim = || Claim::first(Arc::clone(self) as _, call, context);
         #[cfg(all(feature = "redis", feature = "overrides"))]
         if self.is_starting() {
-            return self.run_when_started(claim());
+            return self.run_when_started(Claim::first(Arc::clone(self) as _, call, context));
         }
         let plan = &mut Plan::new(call.options);
         self.plan(plan, call, context, Purpose::Check);
         if plan.may_wait() {
             return self.decide_or_wait(call, context, plan);
         }
-        self.decide(call, context, plan, || call.needs_ledger().then(claim))
+        self.decide(call, context, plan, |admission| self.claim(call, context, admission))
+    }
+
+    /// Returns the claim of a call that needs a ledger. `admission` is the decision, if that is known to admit it.
+    #[inline(always)]
+    fn claim(
+        self: &Arc<Self>,
+        call: &Call<'_>,
+        context: Layers<'_>,
+        admission: Option<&Decision>,
+    ) -> Option<Claim> {
+        match (call.needs_permit(), call.definition.description.metered, admission) {
+            (false, false, _) => None,
+            (false, true, Some(decision)) => {
+                tell_admission(&**self, call, context, decision);
+                None
+            }
+            _ => Some(Claim::first(Arc::clone(self) as _, call, context)),
+        }
     }
 
     /// Takes one of a process's first calls through the steps, once the shared overrides are known.
@@ -93,7 +112,7 @@ impl Engine {
         call: &Call<'_>,
         context: Layers<'_>,
         plan: &mut Plan,
-        claim: impl FnOnce() -> Option<Claim>,
+        claim: impl FnOnce(Option<&Decision>) -> Option<Claim>,
     ) -> PendingDecision {
         let refusal = plan.refusal(call.definition, || self.moment().date());
         let request = &self.request(call, context, plan, Action::Check(plan.check(call)));
@@ -112,7 +131,7 @@ impl Engine {
                 self.verdict(request, outcome),
                 claim,
             )),
-            Answer::Later(answer) => self.await_store(answer, plan.options, claim()),
+            Answer::Later(answer) => self.await_store(answer, plan.options, claim(None)),
         }
     }
 
@@ -128,7 +147,7 @@ impl Engine {
         let decision = async move {
             let (request, outcome) = answer.await;
             let request = &request.borrow();
-            report(request, &options, engine.verdict(request, &outcome), || claim)
+            report(request, &options, engine.verdict(request, &outcome), |_| claim)
         };
         if options.shadow {
             return PendingDecision::later(Arc::clone(self).in_shadow(Box::pin(decision), ahead));
@@ -158,19 +177,23 @@ impl Engine {
         context: Layers<'_>,
         plan: &mut Plan,
     ) -> PendingDecision {
-        let claim = || Claim::first(Arc::clone(self) as _, call, context);
         let request = &self.request(call, context, plan, plan.try_in_turn(call));
         let first = match (!self.waiters.any_on(request.items)).then(|| self.store.decide(request))
         {
             Some(Answer::Now(ref outcome @ Ok(Decision { is_admitted: true, .. }))) => {
-                let (verdict, claim) =
-                    (self.verdict(request, outcome), || call.needs_ledger().then(claim));
-                return PendingDecision::ready(report(request, &plan.options, verdict, claim));
+                let verdict = self.verdict(request, outcome);
+                return PendingDecision::ready(report(
+                    request,
+                    &plan.options,
+                    verdict,
+                    |admission| self.claim(call, context, admission),
+                ));
             }
             Some(answer) => FirstTry::Made(replace(plan, Plan::new(call.options)), answer),
             None => FirstTry::ToMake { is_silent: false },
         };
-        PendingDecision::later(Arc::clone(self).decide_in_turn(claim(), first))
+        let claim = Claim::first(Arc::clone(self) as _, call, context);
+        PendingDecision::later(Arc::clone(self).decide_in_turn(claim, first))
     }
 
     /// Step 3: plans and asks until the call is admitted or gives up. Each try has the overrides of its moment.
@@ -196,7 +219,7 @@ impl Engine {
             }
             if !plan.may_wait() {
                 drop(waiter);
-                return self.decide(call, context, &mut plan, || Some(claim)).await;
+                return self.decide(call, context, &mut plan, |_| Some(claim)).await;
             }
             let is_peek = answer.is_none() && waiter.must_peek(&plan.items);
             let action = if is_peek { Action::Peek } else { plan.try_in_turn(call) };
@@ -214,7 +237,9 @@ impl Engine {
                     }
                 }
             }
-            return report(request, &plan.options, self.verdict(request, &outcome), || Some(claim));
+            return report(request, &plan.options, self.verdict(request, &outcome), |_| {
+                Some(claim)
+            });
         }
     }
 
@@ -287,7 +312,7 @@ fn report(
     request: &Request<'_>,
     options: &CallOptions,
     verdict: Result<&Decision, Error>,
-    claim: impl FnOnce() -> Option<Claim>,
+    claim: impl FnOnce(Option<&Decision>) -> Option<Claim>,
 ) -> Result<Permit, Error> {
     let decision = match verdict {
         Ok(decision) => {
@@ -303,7 +328,9 @@ fn report(
         }
         Err(error) => refuse(request.policy, options, error).map(|()| None)?,
     };
-    Ok(Permit::new(claim().map(|claim| claim.grant(request.items, decision, options.shadow))))
+    Ok(Permit::new(
+        claim(decision).map(|claim| claim.grant(request.items, decision, options.shadow)),
+    ))
 }
 
 /// Reports a refusal and gives it to the caller, unless the policy is in shadow mode.

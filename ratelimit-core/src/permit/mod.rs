@@ -22,6 +22,6 @@ pub(crate) use self::meter::Outbox;
 pub use self::meter::{Meter, MeterBatch, MeterEvent};
 pub(crate) use self::open_call::{Authority, Claim, OpenCall};
 pub use self::permit::Permit;
-pub(crate) use self::posting::{Backend, Trouble, new_id};
+pub(crate) use self::posting::{Backend, Trouble, new_id, tell_admission};
 pub use self::ticket::Ticket;
 pub(crate) use self::ticket::{Handed, Job, Jobs};

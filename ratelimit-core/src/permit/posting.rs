@@ -7,9 +7,10 @@ use smallvec::SmallVec;
 
 use super::ledger::{Line, Moment};
 use super::meter::{Outbox, Part, Record};
-use crate::context::{RateContext, Snapshot};
-use crate::policy::Definition;
-use crate::store::{Change, Confirmation, Settlement, Terms};
+use crate::context::{Layers, RateContext, Snapshot};
+use crate::grammar::MAX_NUMBER;
+use crate::policy::{Call, Definition};
+use crate::store::{Change, Confirmation, Decision, Settlement, Terms};
 use crate::time::Micros;
 
 /// What the lines of a call go to, which is the limiter that has the call.
@@ -78,6 +79,11 @@ impl Posting<'_> {
                 None => costs.push((limit, amount)),
             }
         }
+        self.push(part, date, costs);
+    }
+
+    #[inline]
+    fn push(&self, part: Part, date: Micros, costs: SmallVec<[(usize, i64); 3]>) {
         let (policy, context) = (Arc::clone(self.policy), Snapshot::of(self.context));
         self.backend.outbox().push(Record { policy, context, call: self.call, part, date, costs });
     }
@@ -99,6 +105,26 @@ impl Posting<'_> {
     fn has_cost(&self, line: &Line) -> bool {
         self.policy.limits[line.limit].kind.has_cost()
     }
+}
+
+/// Makes the one event of a metered call that is admitted now and never settled, and so needs no ledger.
+#[inline(never)]
+pub(crate) fn tell_admission(
+    backend: &dyn Backend,
+    call: &Call<'_>,
+    context: Layers<'_>,
+    decision: &Decision,
+) {
+    let (policy, mut costs) = (call.definition, SmallVec::new());
+    for (at, _) in policy.limits.iter().enumerate().filter(|(_, limit)| limit.kind.has_cost()) {
+        if let Some(cost) = call.cost(at).up_to(MAX_NUMBER) {
+            costs.push((at, cost.cast_signed()));
+        }
+    }
+    // A call with no counters was not dated by a store.
+    let ours = if decision.date == 0 { backend.now() } else { decision.date };
+    let posting = Posting { backend, policy, context: &context.joined(), call: new_id() };
+    posting.push(Part::Step(0), Moment { ours, lead: backend.lead() }.date(), costs);
 }
 
 /// Returns an id that no other call has, in any process.

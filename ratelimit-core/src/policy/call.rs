@@ -44,12 +44,6 @@ impl<'a> Call<'a> {
     pub(crate) fn needs_permit(&self) -> bool {
         self.options.settled || self.options.direct || self.definition.has_slots
     }
-
-    /// Returns whether its charges must be kept, for its permit or for the meter.
-    #[inline(always)]
-    pub(crate) fn needs_ledger(&self) -> bool {
-        self.needs_permit() || self.definition.description.metered
-    }
 }
 
 /// A call that outlives what it was borrowed from.
