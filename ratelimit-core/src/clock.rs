@@ -109,7 +109,7 @@ impl Clock {
     }
 
     /// Returns the time since the Unix epoch. It goes on through a suspend, and may step either way.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wall(&self) -> Micros {
         match self {
             Self::System => since_epoch(SystemTime::now()),

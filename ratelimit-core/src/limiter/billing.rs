@@ -11,6 +11,9 @@ use crate::policy::Call;
 use crate::store::{Action, Check, Item, Request, StoreError, Wants};
 use crate::{Costs, Integer, Meter, OnStoreFailure, Permit, Policy, RateContext, Ticket};
 
+/// A job, with the engine that runs it.
+type JobIn<'a> = (&'a Arc<Engine>, Arc<Job>);
+
 impl Limiter {
     /// The outbox of the limiter's [metered](crate::PolicyBuilder::metered) policies. Every call gives the same one.
     ///
@@ -189,7 +192,7 @@ impl Limiter {
     }
 
     /// Returns the job of a ticket's call, unless there is nothing to do for it.
-    fn job(&self, ticket: &Ticket) -> Result<Option<(&Arc<Engine>, Arc<Job>)>, Error> {
+    fn job(&self, ticket: &Ticket) -> Result<Option<JobIn<'_>>, Error> {
         let Some(handed) = &ticket.handed else { return Ok(None) };
         let policy = &handed.call.definition;
         let Some(engine) = self.engine_for(policy) else { return Ok(None) };

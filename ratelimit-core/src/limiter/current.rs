@@ -21,10 +21,13 @@ static FROM_ENV: OnceLock<Limiter> = OnceLock::new();
 /// This is where the attribute's expansion enters the core.
 #[doc(hidden)]
 pub fn decide(call: &Call<'_>, fields: Option<&RateContext>) -> PendingDecision {
-    let decision = Limiter::with_current(|limiter| match limiter.engine_for(call.definition) {
-        None => PendingDecision::ready(Ok(Permit::EMPTY)),
-        Some(engine) => RateContext::with_current(fields, |context| engine.run(call, context)),
-    });
+    let decision = Limiter::with_current(
+        #[inline(always)]
+        |limiter| match limiter.engine_for(call.definition) {
+            None => PendingDecision::ready(Ok(Permit::EMPTY)),
+            Some(engine) => RateContext::with_current(fields, |context| engine.run(call, context)),
+        },
+    );
     decision.unwrap_or_else(|error| {
         PendingDecision::ready(
             refuse(call.definition, &call.options, error.into()).map(|()| Permit::EMPTY),

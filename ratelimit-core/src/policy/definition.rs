@@ -14,6 +14,7 @@ use crate::time::{MILLISECOND, Micros};
 
 /// A policy without its numbers and options. It identifies the counters.
 #[doc(hidden)]
+#[expect(clippy::struct_excessive_bools, reason = "each spares a call some work")]
 pub struct Definition {
     pub(crate) name: Box<str>,
     pub(crate) description: Description,

@@ -5,7 +5,7 @@ use crate::error::Error;
 use crate::metrics::{self, Reporter};
 use crate::policy::Definition;
 
-#[inline]
+#[inline(always)]
 pub(crate) fn admitted(definition: &Definition, is_degraded: bool) {
     if metrics::IS_ENABLED {
         let outcome = if is_degraded { Label::Degraded } else { Label::Allowed };

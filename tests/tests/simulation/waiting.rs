@@ -199,6 +199,7 @@ impl Round<'_> {
         let builder = Policy::builder("changed").per(["user"], Limit::sliding(1, HOUR));
         let policy = waiting(builder, 2 * HOUR);
         self.admitted(&policy, "ada").await?;
+        let unanswered = limiter.health().await.unanswered_checks();
         let mut waiter = pin!(self.ending(&policy, "ada"));
         timeout(BEAT, &mut waiter).await.err()?;
         if story == Story::Reset {
@@ -207,7 +208,13 @@ impl Round<'_> {
             let block = Override::new("changed").when("project", self.id).mode(OverrideMode::Block);
             limiter.set_overrides(Overrides::new([block], []).unwrap());
         }
-        Some(waiter.await)
+        let ending = waiter.await;
+        if ending == Ending::Asleep && limiter.health().await.unanswered_checks() > unanswered {
+            // A check of hers that Redis ran after the reset, and never answered, has taken the room.
+            let usage = self.world.auditor.peek(&policy, &ada).await.ok()?;
+            return (usage.remaining() != Some(0)).then_some(ending);
+        }
+        Some(ending)
     }
 
     fn beats(&self, beats: u32) -> Duration {

@@ -63,7 +63,7 @@ impl Counter {
         let Self { number, capacity, is_soft, is_counted, slot } = self;
         let detail = slot.map_or(item.charge.detail, Detail::Member);
         (
-            Item { charge: Charge { number, capacity, is_soft, detail, ..item.charge }, ..item },
+            Item { charge: Charge { is_soft, number, capacity, detail, ..item.charge }, ..item },
             is_counted,
         )
     }

@@ -188,15 +188,15 @@ impl Job {
 
     fn draft(&self, Work { seen, note, additions, closing, .. }: &Work) -> Attempt {
         let added = additions.iter().flat_map(|addition| &addition.lines);
-        let (mut charges, mut due) =
+        let (mut lines, mut due) =
             (seen.charges.iter().chain(added).copied().collect::<Vec<_>>(), Vec::new());
-        for line in charges.iter_mut().filter(|line| line.entry.is_pending) {
+        for line in lines.iter_mut().filter(|line| line.entry.is_pending) {
             let receipt = line.entry.receipt.map(|receipt| Receipt::dated(receipt.at));
             due.push(*line);
             line.entry = Entry { receipt, is_pending: false, ..line.entry };
         }
         let (books, due) =
-            (Books::new(charges, &self.counters), Books::new(due, &self.counters).charges);
+            (Books::new(lines, &self.counters), Books::new(due, &self.counters).charges);
         let settlement = closing.as_ref().map(|Closing { costs, at, .. }| {
             Ledger::of(&self.counters, books.charges.iter().copied()).close(costs, || *at)
         });

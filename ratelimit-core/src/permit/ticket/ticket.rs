@@ -47,7 +47,9 @@ pub struct Ticket {
 impl Ticket {
     pub(in crate::permit) fn new(handed: Option<Arc<Handed>>) -> Self {
         let mut writer = Writer::default();
-        handed.iter().for_each(|handed| handed.write(&mut writer));
+        if let Some(handed) = &handed {
+            handed.write(&mut writer);
+        }
         let checksum = Sha256::digest(&writer.0);
         let text = URL_SAFE_NO_PAD.encode(&writer.raw(&checksum[..CHECKSUM_SIZE]).0);
         Self { text: [PREFIX, &text].concat().into(), handed }

@@ -112,7 +112,7 @@ impl Draft {
             "burst" => numbers.burst = give(&mut description.burst, number()?),
             "cost" => {
                 numbers.cost =
-                    give(&mut description.cost, value.sourced(Number::UNREAD, fields::cost)?)
+                    give(&mut description.cost, value.sourced(Number::UNREAD, fields::cost)?);
             }
             "soft" => *is_soft = give(&mut description.soft, value.sourced(false, fields::flag)?),
             "zone" => {

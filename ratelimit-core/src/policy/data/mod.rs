@@ -78,7 +78,7 @@ impl Table {
         match key {
             "name" => description.name = Some(check_name(text).map(|()| text.into())?),
             "partition_by" => {
-                description.partition = Some(check_field(text).map(|()| text.into())?)
+                description.partition = Some(check_field(text).map(|()| text.into())?);
             }
             "metered" => description.metered = fields::flag(text)?,
             "prefetch" => description.prefetch = fields::flag(text)?,

@@ -70,7 +70,7 @@ fn events_that_differ_from_the_counters_are_rejected() {
     only_the_second_breaks(COUNTED, &settled(15), &misdated);
     let lost = |leaps| {
         with(settled(20), |it| {
-            (it.long_leap, it.counts.lost, it.sales[0].leaps) = (Some(2), 1, leaps)
+            (it.long_leap, it.counts.lost, it.sales[0].leaps) = (Some(2), 1, leaps);
         })
     };
     only_the_second_breaks(COUNTED, &lost(0), &lost(2));

@@ -123,7 +123,7 @@ impl Selling<'_> {
             match result {
                 Ok(is_new) => return self.edit(|sale| sale.times_new += usize::from(is_new)),
                 Err(error) => {
-                    assert!(error.is_unavailable() && started.elapsed() < GENEROUS, "{error}")
+                    assert!(error.is_unavailable() && started.elapsed() < GENEROUS, "{error}");
                 }
             }
         }

@@ -239,8 +239,12 @@ impl Run<'_> {
         // A hard limit of 0 denies without reading its counter.
         for (at, limit) in usage.limits().iter().enumerate().filter(|(_, it)| it.number() > 0) {
             let bounds = self.used(user, at, Bound::Least)..=self.used(user, at, Bound::Most);
-            let used = limit.used();
-            assert!(bounds.contains(&used), "limit {at}: {used}, not {bounds:?}, {}", self.story());
+            let found = limit.used();
+            assert!(
+                bounds.contains(&found),
+                "limit {at}: {found}, not {bounds:?}, {}",
+                self.story()
+            );
         }
     }
 }

@@ -98,7 +98,7 @@ impl<'a> Batch<'a> {
                     lifetime,
                     count(changes.len()),
                 ]);
-                changes.iter().for_each(|change| self.add_change(change));
+                self.add_changes(changes);
             }
             Body::Settle { marker, number, previous, changes } => {
                 let marker = marker.as_deref().map_or(0, |marker| self.add_marker(marker));
@@ -110,7 +110,7 @@ impl<'a> Batch<'a> {
                     previous,
                     count(changes.len()),
                 ]);
-                changes.iter().for_each(|change| self.add_change(change));
+                self.add_changes(changes);
             }
             Body::Renew { key, item, members, .. } => {
                 self.words.extend([Code::Renew as i64, 1]);
@@ -163,6 +163,12 @@ impl<'a> Batch<'a> {
             self.add_item(item, usage, |names| {
                 format.put_counter(names, policy, item.limit, context);
             });
+        }
+    }
+
+    fn add_changes(&mut self, changes: &[NamedChange]) {
+        for change in changes {
+            self.add_change(change);
         }
     }
 
