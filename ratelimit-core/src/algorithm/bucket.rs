@@ -76,6 +76,7 @@ impl Algorithm for Bucket {
         self.has_debt()
     }
 
+    #[cfg(feature = "redis")]
     #[inline]
     fn number(&self, _: &Header) -> u64 {
         self.rate

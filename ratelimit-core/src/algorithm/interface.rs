@@ -155,6 +155,7 @@ pub(super) trait Algorithm: Clone + Default {
     }
 
     /// Returns the limit's number as it was last set.
+    #[cfg(feature = "redis")]
     #[inline]
     fn number(&self, header: &Header) -> u64 {
         header.capacity

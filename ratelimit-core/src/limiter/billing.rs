@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::engine::{Engine, Mode};
 use super::limiter::Limiter;
-use super::planning::Purpose;
+use super::plan::Purpose;
 use crate::error::{EXPIRED, Error, Reason};
 use crate::permit::{Backend, Charging, Ending, GivenAmounts, Handed, Job, OpenCall, Trouble};
 use crate::policy::Call;

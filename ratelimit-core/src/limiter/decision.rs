@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::engine::Engine;
 use super::pending::PendingDecision;
-use super::planning::{Plan, Purpose};
+use super::plan::{Plan, Purpose};
 use super::waiters::Waiter;
 use crate::algorithm::Balance;
 use crate::context::Layers;

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::engine::Engine;
-use super::planning::{Plan, Purpose};
+use super::plan::{Plan, Purpose};
 use crate::background;
 use crate::context::Layers;
 use crate::policy::Call;

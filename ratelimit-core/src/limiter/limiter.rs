@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::engine::{Dormant, Engine, Mode};
-use super::planning::{Plan, Purpose};
+use super::plan::{Plan, Purpose};
 use crate::error::{Error, Reason};
 use crate::grammar::MAX_MILLIS;
 use crate::permit::Backend;

@@ -13,7 +13,10 @@ mod flush;
 mod inspector;
 #[expect(clippy::module_inception, reason = "the file is named for the type that it holds")]
 mod limiter;
+#[cfg(feature = "overrides")]
+mod overriding;
 mod pending;
+mod plan;
 mod planning;
 mod preparing;
 mod queues;

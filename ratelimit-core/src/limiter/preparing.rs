@@ -1,7 +1,7 @@
 //! What comes before the plan, for a policy that is metered or reads its values from fields.
 
 use super::engine::{Engine, Mode};
-use super::planning::{Plan, Purpose};
+use super::plan::{Plan, Purpose};
 use crate::context::{Layers, RateContext};
 use crate::error::{Error, Reason};
 use crate::policy::{Call, Needed, Number, OwnedCall, Unread};

@@ -133,7 +133,6 @@ impl Request<'_> {
 }
 
 /// A request that outlives its caller's borrows, while a store that must wait has it.
-#[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "memory never waits"))]
 pub(crate) struct OwnedRequest {
     policy: Arc<Definition>,
     context: crate::RateContext,

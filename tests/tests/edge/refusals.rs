@@ -129,12 +129,13 @@ async fn a_call_that_is_shed_is_a_503_with_retry_after() {
     loop {
         let mut call = Box::pin(limiter.check(&filler, &anyone));
         match unconstrained(&mut call).now_or_never() {
-            None if calls.len() > 131_072 => panic!("no call is shed"),
+            None if calls.len() > 140_000 => panic!("no call is shed"),
             None => calls.push(call),
             Some(decided) => break assert!(decided.unwrap_err().is_unavailable()),
         }
     }
-    assert_eq!(calls.len(), 131_072);
+    // A few batches have left the queue for Redis.
+    assert!(calls.len() >= 131_072, "{}", calls.len());
     for way in WAYS {
         let reply = site.get(way).fetch().await;
         assert_eq!((reply.status, reply.header("retry-after")), (503, Some("1")));
