@@ -142,6 +142,13 @@ async fn a_plain_server_takes_many_hash_tags_in_one_script_call() {
     assert!(redis.script_calls() < 1000, "{}", redis.script_calls());
 }
 
+/// Makes a first call, and waits for all that follows from it, since a switch would lose a reply on its way.
+async fn settle_in(limiter: &Limiter, redis: &Redis) {
+    admitted(limiter, &THREE, &user("ada"), 1).await;
+    eventually("the policy is published", async || !redis.info("db0").starts_with("keys=1,")).await;
+    assert!(limiter.health().await.is_healthy());
+}
+
 /// Returns a URL whose one connection leads to whichever port was last sent, and never closes.
 async fn switchable(port: u16) -> (String, watch::Sender<u16>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -167,7 +174,7 @@ async fn a_server_that_becomes_a_cluster_degrades_no_call() {
     let (plain, node) = (Redis::start(), one_shard_cluster());
     let (url, switch) = switchable(plain.port()).await;
     let limiter = strict(&url).build().unwrap();
-    admitted(&limiter, &THREE, &user("ada"), 1).await;
+    settle_in(&limiter, &plain).await;
     switch.send(node.port()).unwrap();
     limits_are_exact(&[limiter]).await;
     assert_ne!(node.info("errorstat_CROSSSLOT"), "");
@@ -179,7 +186,7 @@ async fn a_proxy_that_gains_a_server_is_noticed() {
     let (logs, plain, proxy) = (Logs::capture(), Redis::start(), Twemproxy::start(false));
     let (url, switch) = switchable(plain.port()).await;
     let limiter = strict(&url).build().unwrap();
-    admitted(&limiter, &THREE, &user("ada"), 1).await;
+    settle_in(&limiter, &plain).await;
     switch.send(proxy.port()).unwrap();
     eventually("the proxy is noticed", async || {
         remaining(&limiter, &THREE, &user("ada")).await;

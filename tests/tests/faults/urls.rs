@@ -17,8 +17,8 @@ async fn the_option_db_selects_the_database() {
     for (ending, database) in [("?db=3", "db3"), ("/4?db=4", "db4"), ("/?ssl=false&db=5", "db5")] {
         let limiter = strict(&format!("{}{ending}", redis.url())).build().unwrap();
         assert_eq!(admitted(&limiter, &THREE, &user("ada"), 5).await, 3);
-        let has_both = async || redis.info(database).starts_with("keys=2,");
-        eventually("it has the counter and the catalogue", has_both).await;
+        let has_both = async || redis.info(database).starts_with("keys=4,");
+        eventually("it has the counter, and the three keys of the fleet", has_both).await;
     }
     assert_eq!(redis.keys().len(), 0);
 }
