@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ratelimit_core::{Limiter, ManualClock, Policy, RateContext, Topology, policy};
 use ratelimit_tests::{Cluster, Logs, Redis, Twemproxy, eventually, one_shard_cluster};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
@@ -142,13 +143,6 @@ async fn a_plain_server_takes_many_hash_tags_in_one_script_call() {
     assert!(redis.script_calls() < 1000, "{}", redis.script_calls());
 }
 
-/// Makes a first call, and waits for all that follows from it, since a switch would lose a reply on its way.
-async fn settle_in(limiter: &Limiter, redis: &Redis) {
-    admitted(limiter, &THREE, &user("ada"), 1).await;
-    eventually("the policy is published", async || !redis.info("db0").starts_with("keys=1,")).await;
-    assert!(limiter.health().await.is_healthy());
-}
-
 /// Returns a URL whose one connection leads to whichever port was last sent, and never closes.
 async fn switchable(port: u16) -> (String, watch::Sender<u16>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -159,10 +153,20 @@ async fn switchable(port: u16) -> (String, watch::Sender<u16>) {
         loop {
             let port = *target.borrow_and_update();
             let mut server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
-            tokio::select! {
-                biased;
-                Ok(()) = target.changed() => {}
-                _ = tokio::io::copy_bidirectional(&mut client, &mut server) => return,
+            let (mut request, mut reply) = (vec![0; 1 << 20], vec![0; 1 << 20]);
+            loop {
+                // Once it is told to switch, it takes no request, and passes on the replies that are due.
+                let is_leaving = *target.borrow() != port;
+                tokio::select! {
+                    biased;
+                    Ok(()) = target.changed() => {}
+                    Ok(size @ 1..) = server.read(&mut reply) => drop(client.write_all(&reply[..size]).await),
+                    Ok(size @ 1..) = client.read(&mut request), if !is_leaving => {
+                        _ = server.write_all(&request[..size]).await;
+                    }
+                    () = tokio::time::sleep(std::time::Duration::from_millis(500)), if is_leaving => break,
+                    else => return,
+                }
             }
         }
     });
@@ -174,7 +178,7 @@ async fn a_server_that_becomes_a_cluster_degrades_no_call() {
     let (plain, node) = (Redis::start(), one_shard_cluster());
     let (url, switch) = switchable(plain.port()).await;
     let limiter = strict(&url).build().unwrap();
-    settle_in(&limiter, &plain).await;
+    admitted(&limiter, &THREE, &user("ada"), 1).await;
     switch.send(node.port()).unwrap();
     limits_are_exact(&[limiter]).await;
     assert_ne!(node.info("errorstat_CROSSSLOT"), "");
@@ -186,7 +190,7 @@ async fn a_proxy_that_gains_a_server_is_noticed() {
     let (logs, plain, proxy) = (Logs::capture(), Redis::start(), Twemproxy::start(false));
     let (url, switch) = switchable(plain.port()).await;
     let limiter = strict(&url).build().unwrap();
-    settle_in(&limiter, &plain).await;
+    admitted(&limiter, &THREE, &user("ada"), 1).await;
     switch.send(proxy.port()).unwrap();
     eventually("the proxy is noticed", async || {
         remaining(&limiter, &THREE, &user("ada")).await;
