@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::watch;
 
 use crate::background;
-use crate::time::{Micros, SECOND, micros, since_epoch};
+use crate::time::{Micros, SECOND, micros, since_epoch, system_time};
 
 /// A clock that moves only when told to, for tests. Clones share one time.
 ///
@@ -59,7 +59,7 @@ impl ManualClock {
     /// The time that the clock stands at.
     #[must_use]
     pub fn now(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_micros(self.time().wall)
+        system_time(self.time().wall)
     }
 
     fn move_to(&self, new: impl FnOnce(Micros) -> Micros) {

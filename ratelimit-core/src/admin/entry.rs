@@ -1,12 +1,12 @@
 //! One line of the shared overrides, or of their history.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::error::Error;
 use crate::fleet::SharedOverride;
 use crate::random::random;
 use crate::store::redis::lists::Line;
-use crate::time::{Micros, since_epoch};
+use crate::time::{Micros, since_epoch, system_time};
 
 /// The longest entry in bytes. Every process reads all of them at each change.
 const LONGEST: usize = 4096;
@@ -47,7 +47,7 @@ impl Entry {
     /// When it leaves its list.
     #[must_use]
     pub fn until(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_micros(self.0.ends_at)
+        system_time(self.0.ends_at)
     }
 
     /// The note with this name.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::deadline::{at_node, with_deadline};
 use super::entry::Entry;
@@ -11,7 +11,7 @@ use super::inspector::Inspector;
 use super::primary::Primary;
 use super::published::PublishedPolicy;
 use crate::store::redis::lists::{Lists, Snapshot};
-use crate::time::{DAY, Micros};
+use crate::time::{DAY, Micros, system_time};
 use crate::{LimiterBuilder, Overrides};
 
 /// A change is listed for this long, unless a hundred follow it.
@@ -37,7 +37,7 @@ impl Fleet {
     /// When it was read, by the store's clock.
     #[must_use]
     pub fn now(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_micros(self.snapshot.now)
+        system_time(self.snapshot.now)
     }
 
     /// The policies that any process has used in the last 30 days.

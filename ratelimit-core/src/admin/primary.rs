@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use redis::{Cmd, ConnectionAddr, FromRedisValue, Pipeline, Value};
 
@@ -14,7 +13,7 @@ use super::error::Error;
 use crate::store::redis::RedisSettings;
 use crate::store::redis::client::remedy::at_first_exchange;
 use crate::store::redis::client::{Connection, Topology};
-use crate::time::{Micros, SECOND};
+use crate::time::{Micros, SECOND, system_time};
 
 /// How much of the key space one `SCAN` looks at: about a millisecond of Redis's time.
 const PAGE: usize = 1000;
@@ -111,7 +110,7 @@ impl<'a> Primary<'a> {
         let Some(first) = names.first() else { return Ok(Vec::new()) };
         // `MGET` is in the service's ACL, and gives nothing for a key of another type.
         let values: Vec<(Option<Vec<u8>>,)> = self.for_each("MGET", names).await?;
-        let now = SystemTime::UNIX_EPOCH + Duration::from_micros(self.time(&first.key).await?);
+        let now = system_time(self.time(&first.key).await?);
         let read =
             |(name, (value,)): (&CounterKey, (Option<Vec<u8>>,))| Counter::read(name, &value?, now);
         Ok(names.iter().zip(values).map(read).collect())

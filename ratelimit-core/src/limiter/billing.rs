@@ -182,8 +182,9 @@ impl Limiter {
         if policy.description.metered {
             engine.outbox.check_room().map_err(error)?;
         }
-        let items = &engine.plan_alone(&call, context, Purpose::Charge(amounts))?.items.to_vec();
-        let charging = Charging { backend: &**engine, policy, context, amounts, items };
+        let plan = engine.plan_alone(&call, context, Purpose::Charge(amounts))?;
+        let charging =
+            Charging { backend: &**engine, policy, context, amounts, items: &plan.items };
         match key {
             Some(key) => charging.charge_once(key, engine.ipv6_prefix).await,
             None => charging.charge().await.map(|()| true),

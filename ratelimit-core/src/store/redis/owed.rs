@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::script::NamedChange;
-use crate::algorithm::{Issuer, Receipt};
+use crate::algorithm::{Issuer, MAX_USED, Receipt};
 use crate::store::request::{Item, Key};
 use crate::store::settlement::{Change, Effect};
 use crate::time::Micros;
@@ -12,7 +12,7 @@ use crate::time::Micros;
 /// How many of a counter's latest sums a new change is compared with. A sliding window has 64 parts.
 const RECENT: usize = 72;
 /// No counter records more, and the script's numbers are exact up to this.
-const MAX_AMOUNT: i64 = 100_000_000_000_000;
+const MAX_AMOUNT: i64 = MAX_USED.cast_signed();
 
 #[derive(Default)]
 pub(super) struct Owed {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::client::Client;
 use super::format::Tag;
 use super::leases::Leases;
-use super::script::{Body, Marks, NamedChange, Operation, Reply, Script};
+use super::script::{Body, Marks, NamedChange, Operation, Reply, Script, WRONG_REPLY};
 use super::settings::RedisSettings;
 use super::settlements::Settlements;
 use super::unanswered::{Id, OpenCheck, Unanswered};
@@ -114,9 +114,9 @@ impl Session {
         });
         Confirmation::later(async {
             task.await.unwrap_or(Err(None)).unwrap_or_else(|error| {
-                Settled::Refused(error.unwrap_or_else(|| {
-                    StoreError::new(Cause::Refused, "the reply is not the script's")
-                }))
+                Settled::Refused(
+                    error.unwrap_or_else(|| StoreError::new(Cause::Refused, WRONG_REPLY)),
+                )
             })
         })
     }

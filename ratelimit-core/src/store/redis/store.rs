@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::doubt::Awaited;
 use super::lists::Lists;
-use super::script::{Body, Operation};
+use super::script::{Body, Operation, WRONG_REPLY};
 use super::session::Session;
 use super::settings::RedisSettings;
 use crate::Health;
@@ -131,8 +131,7 @@ fn outcome(
     date: Micros,
 ) -> Outcome {
     let Some(decision) = awaited.read() else {
-        let error = error
-            .unwrap_or_else(|| StoreError::new(Cause::Refused, "the reply is not the script's"));
+        let error = error.unwrap_or_else(|| StoreError::new(Cause::Refused, WRONG_REPLY));
         let ran = Box::new(move || awaited.give_up(Some(date)));
         return Err(Failure { error, doubt: Some(Doubt { date, ran }) });
     };

@@ -10,4 +10,4 @@ mod source;
 
 pub(super) use self::mark::Marks;
 pub(super) use self::operation::{Body, NamedChange, Operation, Reply};
-pub(crate) use self::protocol::Script;
+pub(crate) use self::protocol::{Script, WRONG_REPLY};

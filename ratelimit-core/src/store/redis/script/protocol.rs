@@ -34,6 +34,7 @@ const NOT_RUN: [&str; 16] = [
     "Connection refused",
     "refuses TIME",
 ];
+pub(crate) const WRONG_REPLY: &str = "the reply is not the script's";
 const WRONG_ARITHMETIC: &str = "its Lua does not keep whole numbers of 53 bits, so no limit would hold: \
     use Redis or Valkey, version 6.2 or later";
 
@@ -97,7 +98,7 @@ impl Script {
             }
             return Ok(());
         }
-        Err((ErrorKind::Client, "the reply is not the script's").into())
+        Err((ErrorKind::Client, WRONG_REPLY).into())
     }
 }
 
