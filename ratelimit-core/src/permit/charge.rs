@@ -51,6 +51,7 @@ impl Charging<'_> {
             expected: Vec::new(),
             new: note.0,
             lifetime: KEY_LIFETIME,
+            undo: Vec::new(),
         };
         let (date, is_new) =
             match self.posting(0).settle(&changes, Terms::Guarded(&Arc::new(guard))).await {

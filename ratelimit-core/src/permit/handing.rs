@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use super::ledger::Line;
 use super::open_call::{Authority, OpenCall, State};
 use super::posting::new_id;
-use super::ticket::{Books, Counter, Handed, Job, Ticket};
+use super::ticket::{Books, Counter, Handed, Job, Ticket, Unanswered};
 use crate::error::{Error, Reason};
-use crate::store::{Cause, StoreError};
+use crate::store::{Cause, Settled, StoreError, Terms};
 use crate::time::{DAY, Micros, micros};
 
 const LONGEST_WAIT: Micros = 7 * DAY;
@@ -69,7 +70,14 @@ impl OpenCall {
         let state = &mut *self.state.lock();
         state.take_receipts();
         let counters = state.ledger.counters();
+        // What is pending is charged under the books instead, by whichever process is first.
+        let refunds = state.ledger.changes(state.ledger.charges().filter_map(Line::withdrawal));
+        let unanswered = match self.posting().settle(&refunds, Terms::Withdrawing).ready() {
+            Some(Settled::Unanswered(refunds)) => refunds.into_iter().map(Unanswered::of).collect(),
+            _ => Vec::new(),
+        };
         let handed = Handed {
+            unanswered,
             id: if self.id == 0 { new_id() } else { self.id },
             deadline: self.authority.moment().date() + longest,
             call: self.call.clone(),
@@ -79,9 +87,7 @@ impl OpenCall {
             counters: counters.iter().map(|counter| counter.map(Counter::of)).collect(),
             books: Books::new(state.ledger.charges().collect(), &counters),
         };
-        let job = Job::new(Arc::clone(&self.authority) as _, Arc::new(handed), counters);
-        job.withdraw_late(state.ledger.charges());
-        job
+        Job::new(Arc::clone(&self.authority) as _, Arc::new(handed), counters)
     }
 
     /// Returns why a resumed call can have no more, as far as this process knows.

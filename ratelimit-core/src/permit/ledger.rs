@@ -82,6 +82,11 @@ impl Line {
         Self { is_refund: !self.is_refund, ..self }
     }
 
+    /// Returns the refund of a charge that is pending.
+    pub(super) fn withdrawal(self) -> Option<Self> {
+        self.entry.is_pending.then(|| self.reversed())
+    }
+
     /// Returns what it does to this counter, if a store counts it.
     pub(super) fn change(&self, item: Option<Item>) -> Option<Change> {
         let receipt = self.entry.receipt.filter(|_| self.entry.amount > 0)?;

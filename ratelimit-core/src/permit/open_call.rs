@@ -281,7 +281,7 @@ impl OpenCall {
         self.authority.report(&self.call.definition, Trouble::Mistake(problem));
     }
 
-    fn posting(&self) -> Posting<'_> {
+    pub(super) fn posting(&self) -> Posting<'_> {
         Posting {
             backend: &*self.authority,
             policy: &self.call.definition,

@@ -26,7 +26,7 @@ pub(crate) use self::interface::{Answer, BoxFuture, LaterOutcome, Outcome, Store
 pub(crate) use self::memory::{MemoryStore, Role};
 pub(crate) use self::request::{Action, Check, Decision, Item, Key, Request, Wants};
 pub(crate) use self::settlement::{
-    Change, Confirmation, Effect, Guard, NoteName, Settled, Settlement, Terms,
+    Change, Confirmation, Effect, Guard, MarkId, NoteName, Settled, Settlement, Terms,
 };
 #[cfg(feature = "redis")]
 pub(crate) use self::{denials::RememberedDenials, fallback::LocalFallback, prefetch::Prefetch};

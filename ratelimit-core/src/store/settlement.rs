@@ -30,6 +30,8 @@ pub(crate) enum Terms<'a> {
     Whole,
     /// It tells of a call that the store could not decide, and so need not pass live calls.
     Late,
+    /// The same, for refunds. Those of a check that is still [unanswered](Settled::Unanswered) are given back instead.
+    Withdrawing,
     /// Only if the guard holds, and in one step with it. It is tried once.
     Guarded(&'a Arc<Guard>),
 }
@@ -44,6 +46,18 @@ pub(crate) struct Guard {
     pub(crate) expected: Vec<u8>,
     pub(crate) new: Vec<u8>,
     pub(crate) lifetime: Micros,
+    /// Refunds that come before the changes, each only if the check with its mark was charged.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "memory is never in doubt"))]
+    pub(crate) undo: Vec<(MarkId, Change)>,
+}
+
+/// What any process needs to ask the store whether a check was charged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MarkId {
+    /// This and `index` name the marker.
+    pub(crate) owner: u64,
+    pub(crate) index: u64,
+    pub(crate) number: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +93,9 @@ pub(crate) enum Settled {
     /// The store will be given it later.
     #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "memory never fails"))]
     Failed,
+    /// The store has left these refunds, and their checks, to whoever gives them to a guard as its `undo`.
+    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "memory is never in doubt"))]
+    Unanswered(Vec<(MarkId, Change)>),
     /// Its guard did not hold, since the note is this.
     Found(Vec<u8>),
     /// The store will not try it again. If it has a guard, it may have been applied.

@@ -17,6 +17,7 @@ pub(super) struct Faults {
     pub(super) holds_next_reply: Duration,
     pub(super) cuts_next_request: bool,
     pub(super) cuts_next_reply: bool,
+    pub(super) ends_with_next_cut: bool,
     /// Connections that were accepted before this swallow whatever they are sent.
     pub(super) forgets_before: Option<Instant>,
 }
@@ -38,11 +39,18 @@ impl Faults {
         match direction {
             // The fleet's lists are polled at any moment, which must not use up a fault meant for a call.
             _ if is_fleets => Fate::DeliveredAt(due),
-            Direction::Request if take(&mut self.cuts_next_request) => Fate::Cut,
-            Direction::Reply if take(&mut self.cuts_next_reply) => Fate::Cut,
+            Direction::Request if take(&mut self.cuts_next_request) => self.cut(),
+            Direction::Reply if take(&mut self.cuts_next_reply) => self.cut(),
             Direction::Request => Fate::DeliveredAt(due),
             Direction::Reply => Fate::DeliveredAt(due + take(&mut self.holds_next_reply)),
         }
+    }
+
+    fn cut(&mut self) -> Fate {
+        if self.ends_with_next_cut {
+            self.forgets_before = Some(Instant::now() + Duration::from_hours(24));
+        }
+        Fate::Cut
     }
 
     pub(super) fn heal(&mut self) {

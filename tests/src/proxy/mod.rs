@@ -80,6 +80,11 @@ impl Proxy {
         self.relay.faults().cuts_next_reply = true;
     }
 
+    /// Lets nothing through after the next cut, as if the client had been killed then.
+    pub fn end_with_next_cut(&self) {
+        self.relay.faults().ends_with_next_cut = true;
+    }
+
     /// Makes the open connections drop everything without closing, as after a firewall's restart.
     pub fn forget_connections(&self) {
         self.black_hole(Duration::ZERO);

@@ -205,6 +205,32 @@ async fn a_job_that_was_admitted_without_redis_is_charged_once_though_both_proce
 }
 
 #[tokio::test]
+async fn a_job_whose_check_had_no_reply_is_charged_once_though_its_first_process_never_returns() {
+    let policy = plan().on_store_failure(Local).build().unwrap();
+    // The last job starts when the check's marker may be gone.
+    for (cut, delay, presumed) in [(CUTS[0], SECOND, 0), (CUTS[1], SECOND, 0), (CUTS[1], HOUR, 1)] {
+        let (scene, ada) = (Scene::new(), user("ada"));
+        let ((first, proxy), (worker, _proxy)) = (scene.process().await, scene.process().await);
+        worker.check(&policy, &ada).await.unwrap();
+        cut(&proxy);
+        proxy.end_with_next_cut();
+        let permit = first.check(&policy, &ada).await.unwrap();
+        assert!(permit.is_degraded());
+        let ticket: Ticket = permit.hand_over(2 * HOUR).await.unwrap().to_string().parse().unwrap();
+
+        scene.clock.advance(delay);
+        for marker in scene.redis.keys().iter().filter(|key| delay == HOUR && key.contains(":m:")) {
+            scene.redis.run(&["DEL", marker]);
+        }
+        worker.resume(&ticket).await.unwrap();
+        assert_eq!(scene.used(&policy, &ada).await, [200; 2]);
+        worker.settle(&ticket, each(60)).await.unwrap();
+        assert_eq!(scene.used(&policy, &ada).await, [160; 2]);
+        assert_eq!(worker.health().await.unanswered_checks(), presumed);
+    }
+}
+
+#[tokio::test]
 async fn a_tickets_settlement_that_is_cut_has_its_events_once() {
     let (scene, policy) = (Scene::new(), plan().build().unwrap());
     let ((first, _proxy), (worker, proxy)) = (scene.process().await, scene.process().await);

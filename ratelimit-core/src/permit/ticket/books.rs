@@ -48,6 +48,11 @@ impl Books {
         Self { is_settled: true, ..Self::default() }
     }
 
+    /// Returns whether they are still as their ticket has them.
+    pub(super) fn are_unchanged(&self) -> bool {
+        self.changes.is_empty()
+    }
+
     pub(super) fn has_had(&self, change: u64) -> bool {
         self.changes.contains(&change)
     }
@@ -84,8 +89,7 @@ impl Books {
             })
         };
         let charge = |reader: &mut Reader<'_>| {
-            let limit =
-                usize::try_from(reader.up_to(u64::MAX)?).ok().filter(|limit| *limit < limits)?;
+            let limit = reader.index(limits)?;
             let (amount, date, [is_pending]) =
                 (reader.up_to(MAX_USED)?, reader.time()?, reader.flags()?);
             let receipt = reader.option(|reader| {

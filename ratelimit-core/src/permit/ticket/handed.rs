@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::books::Books;
+use super::unanswered::Unanswered;
 use super::wire::{Reader, Writer};
 use crate::algorithm::{Charge, Detail, Member};
 use crate::context::RateContext;
@@ -34,6 +35,7 @@ pub(crate) struct Handed {
     /// There is one for each limit.
     pub(crate) counters: Vec<Option<Counter>>,
     pub(in crate::permit) books: Books,
+    pub(in crate::permit) unanswered: Vec<Unanswered>,
 }
 
 /// What a call's item has that does not follow from its policy and its context.
@@ -96,7 +98,7 @@ impl Handed {
         writer.list(self.context.fields(), |writer, (name, value)| {
             writer.text(&name).list(value.text(), |writer, text| writer.text(&text))
         });
-        self.books.write(writer);
+        self.books.write(writer).list(&self.unanswered, |writer, charge| charge.write(writer));
     }
 
     pub(super) fn read(reader: &mut Reader<'_>) -> Option<Self> {
@@ -138,7 +140,19 @@ impl Handed {
             Books::read(reader, counters.len())?,
             OwnedCall { definition, numbers, calendars, options },
         );
-        Some(Self { id, deadline, call, context, is_shadow, is_waived, counters, books })
+        let unanswered =
+            reader.list(usize::MAX, |reader| Unanswered::read(reader, counters.len()))?;
+        Some(Self {
+            id,
+            deadline,
+            call,
+            context,
+            is_shadow,
+            is_waived,
+            counters,
+            books,
+            unanswered,
+        })
     }
 }
 

@@ -124,8 +124,7 @@ impl Job {
 
     /// Takes back the late charges among these lines, which are then made under the books, by whoever is first.
     pub(in crate::permit) fn withdraw_late(&self, lines: impl Iterator<Item = Line>) {
-        let refunds = lines.filter(|line| line.entry.is_pending).map(Line::reversed);
-        drop(self.posting().settle(&self.changes(refunds), Terms::Late));
+        drop(self.posting().settle(&self.changes(lines.filter_map(Line::withdrawal)), Terms::Late));
     }
 
     /// Takes charges for the books. Those that are pending are yet to be made.
@@ -205,7 +204,10 @@ impl Job {
         closing.as_ref().map_or(books, |_| Books::settled()).after(seen, number).write(&mut new);
         let lifetime =
             (self.handed.deadline + GRACE).saturating_sub(self.backend.moment().date()).max(MARGIN);
+        // The first change to the books makes the ticket's pending charges, and so undoes its checks.
+        let unanswered = self.handed.unanswered.iter().filter(|_| seen.are_unchanged());
         let guard = Guard {
+            undo: unanswered.filter_map(|charge| charge.undo(&self.counters)).collect(),
             name: NoteName::Ticket(self.handed.id),
             expected: note.clone(),
             new: new.0,

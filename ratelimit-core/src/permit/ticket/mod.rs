@@ -9,6 +9,7 @@ mod job;
 mod jobs;
 #[expect(clippy::module_inception, reason = "the file is named for the type that it holds")]
 mod ticket;
+mod unanswered;
 mod wire;
 
 pub(super) use self::books::Books;
@@ -17,4 +18,5 @@ pub(crate) use self::handed::Handed;
 pub(crate) use self::job::Job;
 pub(crate) use self::jobs::Jobs;
 pub use self::ticket::Ticket;
+pub(super) use self::unanswered::Unanswered;
 pub(super) use self::wire::{Reader, Writer};

@@ -64,6 +64,11 @@ impl Reader<'_> {
         self.up_to(LATEST)
     }
 
+    /// Reads a position in a list of this length.
+    pub(super) fn index(&mut self, length: usize) -> Option<usize> {
+        usize::try_from(self.up_to(u64::MAX)?).ok().filter(|index| *index < length)
+    }
+
     pub(super) fn raw<const N: usize>(&mut self) -> Option<[u8; N]> {
         self.0.split_off(..N)?.try_into().ok()
     }
@@ -96,6 +101,6 @@ impl Reader<'_> {
 
     /// Reads a number as a position among these choices.
     pub(super) fn one_of<T: Clone>(&mut self, choices: &[T]) -> Option<T> {
-        choices.get(usize::try_from(self.up_to(u64::MAX)?).ok()?).cloned()
+        Some(choices[self.index(choices.len())?].clone())
     }
 }

@@ -2,15 +2,17 @@
 //!
 //! Once the reply has come, or never will, the counters are made to hold the call once if it ran, and
 //! not at all if it did not. A check that is never answered is recalled if it has a mark, and is otherwise
-//! presumed charged.
+//! presumed charged. If its call is handed over first, the ticket takes the mark, and `guarded.rs` does the rest.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::format::Tag;
 use super::lane::RETRY_FOR;
-use super::script::{Body, Operation, Reply};
+use super::script::{Body, Mark, Operation, Reply, wrong_reply};
 use super::session::Session;
 use crate::algorithm::Receipt;
+use crate::store::error::StoreError;
 use crate::store::request::{Decision, Item, Request};
 use crate::store::settlement::{Change, Effect, Settlement, Terms};
 use crate::time::Micros;
@@ -52,12 +54,15 @@ impl Awaited {
         // The operation's address is its own until its last step is over.
         let (session, id) =
             (Arc::clone(&self.session), (ran_at.unwrap_or(0), Arc::as_ptr(&operation).addr()));
-        let is_marked = matches!(operation.body, Body::Decide(_, Some(_)));
-        session.unanswered.open(id, operation.hash_slot, is_marked, request.items);
-        if is_marked {
+        let Body::Decide(_, mark) = &operation.body else { return };
+        let sent = mark.clone().filter(|_| operation.may_have_run());
+        session.unanswered.open(id, operation.hash_slot, mark.is_some(), sent, request.items);
+        if mark.is_some() {
             self.session.client.runtime.spawn(async move {
                 let fate = recall(&session, &operation).await;
-                session.close(id, !resolve(&session, &operation, fate, ran_at));
+                if session.unanswered.keep(id) {
+                    session.close(id, !resolve(&session, &operation, fate, ran_at));
+                }
             });
         } else {
             operation.at_last(move |operation| {
@@ -106,10 +111,8 @@ async fn recall(session: &Session, check: &Arc<Operation>) -> Fate {
             None | Some(Fate::Unknown) => {}
             Some(fate) => return fate,
         }
-        let recall = Operation::tagged(Body::Recall(Arc::clone(mark)), &tag);
         if !session.client.is_failing(tag.hash_slot)
-            && let Ok(sending) = session.client.send(Arc::clone(&recall))
-            && let (_, Some(Reply::Recalled(date))) = (sending.await, recall.take_reply())
+            && let Ok(date) = ask_about(session, &tag, mark).await
         {
             // The check's own reply has receipts.
             return match (Fate::of(check), date) {
@@ -123,8 +126,26 @@ async fn recall(session: &Session, check: &Arc<Operation>) -> Fate {
     Fate::of(check)
 }
 
+/// Returns the date of the check with this mark, if it was admitted. If not, it never will be.
+pub(super) async fn ask_about(
+    session: &Session,
+    tag: &Tag,
+    mark: &Arc<Mark>,
+) -> Result<Option<Micros>, StoreError> {
+    let recall = Operation::tagged(Body::Recall(Arc::clone(mark)), tag);
+    match (session.client.send(Arc::clone(&recall))?.await, recall.take_reply()) {
+        (_, Some(Reply::Recalled(date))) => Ok(date),
+        (sent, _) => Err(sent.err().unwrap_or_else(wrong_reply)),
+    }
+}
+
 /// Puts the counters right, and returns true, if it is known what Redis made of the check.
-fn resolve(session: &Session, operation: &Operation, fate: Fate, ran_at: Option<Micros>) -> bool {
+fn resolve(
+    session: &Arc<Session>,
+    operation: &Operation,
+    fate: Fate,
+    ran_at: Option<Micros>,
+) -> bool {
     let Some(request) = check_of(operation) else { return true };
     let admission = match fate {
         Fate::Charged(decision) => Some(decision),
@@ -156,7 +177,7 @@ fn resolve(session: &Session, operation: &Operation, fate: Fate, ran_at: Option<
 
 /// Settles each item that has a cost by the effect that it is given, if any.
 fn settle(
-    session: &Session,
+    session: &Arc<Session>,
     request: &Request<'_>,
     is_late: bool,
     effect: impl Fn(usize, &Item) -> Option<Effect>,

@@ -12,6 +12,7 @@
 pub(crate) mod client;
 mod doubt;
 pub(crate) mod format;
+mod guarded;
 mod lane;
 mod leases;
 pub(crate) mod lists;

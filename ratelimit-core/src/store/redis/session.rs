@@ -7,16 +7,14 @@ use std::time::Duration;
 use super::client::Client;
 use super::format::Tag;
 use super::leases::Leases;
-use super::script::{Body, Marks, NamedChange, Operation, Reply, Script, WRONG_REPLY};
+use super::script::{Marks, NamedChange, Script};
 use super::settings::RedisSettings;
 use super::settlements::Settlements;
 use super::unanswered::{Id, OpenCheck, Unanswered};
 use crate::algorithm::Detail;
 use crate::store::error::{Cause, StoreError};
 use crate::store::event::{Event, Report};
-use crate::store::settlement::{
-    Change, Confirmation, Effect, Guard, NoteName, Settled, Settlement, Terms,
-};
+use crate::store::settlement::{Change, Confirmation, Effect, MarkId, Settled, Settlement, Terms};
 
 /// How often settlements that wait and leases that are due are looked for.
 const UPKEEP: Duration = Duration::from_millis(100);
@@ -31,7 +29,7 @@ const PATIENCE: u32 = 300;
 
 pub(super) struct Session {
     pub(super) settings: Arc<RedisSettings>,
-    report: Report,
+    pub(super) report: Report,
     pub(super) client: Arc<Client<Script>>,
     pub(super) leases: Arc<Leases>,
     pub(super) settlements: Arc<Settlements>,
@@ -66,7 +64,7 @@ impl Session {
     }
 
     /// A slot that is charged so becomes a lease, which the next renewal takes.
-    pub(super) fn settle(&self, settlement: &Settlement<'_>) -> Confirmation {
+    pub(super) fn settle(self: &Arc<Self>, settlement: &Settlement<'_>) -> Confirmation {
         let (Settlement { policy, context, changes, terms }, keys) =
             (*settlement, &self.settings.keys);
         let (tag, mut named) = (keys.tag(policy, context), Vec::with_capacity(changes.len()));
@@ -85,40 +83,20 @@ impl Session {
             }
         }
         match terms {
-            Terms::Guarded(guard) => self.settle_if(&tag, guard, named),
+            Terms::Guarded(guard) => {
+                let name = |(mark, change): &(MarkId, Change)| {
+                    let key = keys.counter(policy, change.item.limit, context).into();
+                    (*mark, NamedChange { key, change: *change })
+                };
+                self.settle_if(tag, Arc::clone(guard), guard.undo.iter().map(name).collect(), named)
+            }
+            Terms::Withdrawing => {
+                let unanswered = self.unanswered.give_away(&mut named);
+                drop(self.submit(tag, named, true));
+                Confirmation::now(Settled::Unanswered(unanswered))
+            }
             _ => self.submit(tag, named, matches!(terms, Terms::Late)),
         }
-    }
-
-    /// Tries once, and needs no lane, since the guard makes it safe to send again.
-    fn settle_if(&self, tag: &Tag, guard: &Arc<Guard>, changes: Vec<NamedChange>) -> Confirmation {
-        if self.settlements.is_behind() {
-            let keys: Vec<_> = changes.iter().map(|named| named.change.item.key).collect();
-            drop(self.settlements.send_ahead(tag, &keys, false));
-        }
-        let key = match guard.name {
-            NoteName::Ticket(id) => tag.key(format_args!("t:{id:032x}")),
-            NoteName::Once(digest) => tag.key(format_args!("o:{digest:032x}")),
-        };
-        let operation =
-            Operation::tagged(Body::SettleIf { key, guard: Arc::clone(guard), changes }, tag);
-        let sending = match self.client.send(Arc::clone(&operation)) {
-            Ok(sending) => sending,
-            Err(error) => return Confirmation::now(Settled::Refused(error)),
-        };
-        let task = self.client.runtime.spawn(async move {
-            match (sending.await, operation.take_reply()) {
-                (_, Some(Reply::Settled(settled))) => Ok(settled),
-                (sent, _) => Err(sent.err()),
-            }
-        });
-        Confirmation::later(async {
-            task.await.unwrap_or(Err(None)).unwrap_or_else(|error| {
-                Settled::Refused(
-                    error.unwrap_or_else(|| StoreError::new(Cause::Refused, WRONG_REPLY)),
-                )
-            })
-        })
     }
 
     fn submit(&self, tag: Tag, mut changes: Vec<NamedChange>, is_late: bool) -> Confirmation {

@@ -7,11 +7,11 @@ use smallvec::SmallVec;
 
 use super::doubt::Awaited;
 use super::lists::Lists;
-use super::script::{Body, Operation, WRONG_REPLY};
+use super::script::{Body, Operation, wrong_reply};
 use super::session::Session;
 use super::settings::RedisSettings;
 use crate::Health;
-use crate::store::error::{Cause, StoreError};
+use crate::store::error::StoreError;
 use crate::store::event::Report;
 use crate::store::interface::{Answer, BoxFuture, Doubt, Failure, Outcome, Store};
 use crate::store::request::{Action, OwnedRequest, Request};
@@ -131,7 +131,7 @@ fn outcome(
     date: Micros,
 ) -> Outcome {
     let Some(decision) = awaited.read() else {
-        let error = error.unwrap_or_else(|| StoreError::new(Cause::Refused, WRONG_REPLY));
+        let error = error.unwrap_or_else(wrong_reply);
         let ran = Box::new(move || awaited.give_up(Some(date)));
         return Err(Failure { error, doubt: Some(Doubt { date, ran }) });
     };

@@ -4,16 +4,17 @@
 //! held until the check's reply has come, or the check is presumed charged.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::watch;
 
 use super::format::Tag;
-use super::script::NamedChange;
+use super::script::{Mark, NamedChange};
 use crate::algorithm::Receipt;
 use crate::store::request::{Item, Key};
-use crate::store::settlement::Effect;
+use crate::store::settlement::{Change, Effect, MarkId};
 use crate::time::Micros;
 
 /// The date of a check's call, or 0 if that did not run, and a number that no other open check has.
@@ -30,7 +31,10 @@ pub(super) struct OpenCheck {
     pub(super) hash_slot: u16,
     /// Whether Redis can be asked what became of it.
     pub(super) is_marked: bool,
-    keys: SmallVec<[Key; 2]>,
+    /// It has this while it may be left to a ticket.
+    mark: Option<Arc<Mark>>,
+    /// Its counters and their costs, without the slots.
+    costs: SmallVec<[(Key, u64); 2]>,
     /// For how many rounds of upkeep its node has been answering others.
     pub(super) rounds: u32,
     pub(super) refunds: Vec<(Tag, NamedChange)>,
@@ -38,12 +42,22 @@ pub(super) struct OpenCheck {
 }
 
 impl Unanswered {
-    pub(super) fn open(&self, id: Id, hash_slot: u16, is_marked: bool, items: &[Item]) {
-        let keys = items.iter().map(|item| item.key).collect();
+    /// `mark` is given only for a check that has been sent.
+    pub(super) fn open(
+        &self,
+        id: Id,
+        hash_slot: u16,
+        is_marked: bool,
+        mark: Option<Arc<Mark>>,
+        items: &[Item],
+    ) {
+        let charged =
+            items.iter().filter(|item| item.charge.cost > 0 && !item.charge.kind.has_slots());
         let check = OpenCheck {
             hash_slot,
             is_marked,
-            keys,
+            mark,
+            costs: charged.map(|item| (item.key, item.charge.cost)).collect(),
             rounds: 0,
             refunds: Vec::new(),
             _open: self.open.subscribe(),
@@ -53,12 +67,41 @@ impl Unanswered {
 
     /// Keeps a change if it is a refund of an open check, and returns whether it has.
     pub(super) fn holds(&self, tag: &Tag, named: &NamedChange) -> bool {
-        let Effect::Refund(Receipt { at, stamp: None }) = named.change.effect else { return false };
+        let Some(at) = date(&named.change) else { return false };
         let (item, mut checks) = (&named.change.item, self.checks.lock());
         let mut of_its_date = checks.range_mut((at, 0)..=(at, usize::MAX));
-        let check = of_its_date
-            .find(|(_, check)| !item.charge.kind.has_slots() && check.keys.contains(&item.key));
+        let check =
+            of_its_date.find(|(_, check)| check.costs.iter().any(|(key, _)| *key == item.key));
         check.map(|(_, check)| check.refunds.push((tag.clone(), named.clone()))).is_some()
+    }
+
+    /// Closes each check that some of the refunds take back whole. Those are moved to the result, with its mark.
+    pub(super) fn give_away(&self, refunds: &mut Vec<NamedChange>) -> Vec<(MarkId, Change)> {
+        let dates: Vec<_> = refunds.iter().filter_map(|named| date(&named.change)).collect();
+        let (mut given, mut checks) = (Vec::new(), self.checks.lock());
+        for at in dates {
+            let found = checks.range((at, 0)..=(at, usize::MAX)).find_map(|(id, check)| {
+                let position = |cost: &(Key, u64)| {
+                    refunds.iter().position(|NamedChange { change, .. }| {
+                        date(change) == Some(at)
+                            && (change.item.key, change.item.charge.cost) == *cost
+                    })
+                };
+                let positions: Vec<_> = check.costs.iter().map(position).collect::<Option<_>>()?;
+                let is_free = check.refunds.is_empty() && !positions.is_empty();
+                Some((*id, check.mark.as_ref().filter(|_| is_free)?.give_away(), positions))
+            });
+            let Some((id, mark, mut positions)) = found else { continue };
+            checks.remove(&id);
+            positions.sort_unstable();
+            given.extend(positions.into_iter().rev().map(|at| (mark, refunds.remove(at).change)));
+        }
+        given
+    }
+
+    /// Returns whether a check is still this process's to put right. If so, it stays that.
+    pub(super) fn keep(&self, id: Id) -> bool {
+        self.checks.lock().get_mut(&id).map(|check| check.mark = None).is_some()
     }
 
     /// Returns the checks that `choose` picks.
@@ -84,4 +127,10 @@ impl Unanswered {
     pub(super) async fn emptied(&self) {
         self.open.closed().await;
     }
+}
+
+/// Returns the date of the charge that a refund is of, if that is all that is known of it.
+fn date(change: &Change) -> Option<Micros> {
+    let Effect::Refund(Receipt { at, stamp: None }) = change.effect else { return None };
+    Some(at)
 }

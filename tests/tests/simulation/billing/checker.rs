@@ -181,10 +181,10 @@ fn has_one_amount_for_each_id(it: &Evidence<'_>) -> bool {
 
 /// A worker's reservation that never reached the ticket's key stays in the counters, beside another's settlement.
 fn is_not_overcharged(it: &Evidence<'_>) -> bool {
-    let Sale { served, reserved, reserved_by_workers, unconfirmed, .. } = it.sale;
+    let Sale { served, reserved, reserved_by_workers, .. } = it.sale;
     let served = served.iter().copied().max().unwrap_or(0);
     let most_billed = served.max(reserved + reserved_by_workers);
-    let most_counted = served.max(*reserved) + reserved_by_workers + unconfirmed;
+    let most_counted = served.max(*reserved) + reserved_by_workers;
     let is_billed_fairly = it.billed().iter().all(|billed| *billed <= most_billed.cast_signed());
     let is_counted_fairly = it.counters[..2].iter().all(|used| *used <= most_counted);
     let has_sound_counters = !it.is_wiped() && !it.may_be_lost();

@@ -59,8 +59,6 @@ pub(super) struct Sale {
     pub(super) reserved: u64,
     /// What a job's workers asked for on top of that.
     pub(super) reserved_by_workers: u64,
-    /// What a job was handed over with that Redis may not have confirmed.
-    pub(super) unconfirmed: u64,
     /// How often `charge_once` said that its key was new.
     pub(super) times_new: usize,
     pub(super) is_degraded: bool,

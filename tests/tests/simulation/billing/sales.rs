@@ -132,14 +132,11 @@ impl Selling<'_> {
     async fn job(&self, rng: &mut Rng) {
         let process = self.any_process(rng);
         let Some(permit) = self.admit(&process, rng).await else { return };
-        let mut unconfirmed = if permit.is_degraded() { self.cost } else { 0 };
         if rng.u8(..3) == 0 {
-            // An extension does not say who granted it.
             let more = rng.u64(1..20);
             self.edit(|sale| sale.reserved += more);
-            unconfirmed += if self.extend(&process, &permit, more).await { more } else { 0 };
+            self.extend(&process, &permit, more).await;
         }
-        self.edit(|sale| sale.unconfirmed = unconfirmed);
         let text = permit.hand_over(Duration::from_hours(1)).await.unwrap().to_string();
         self.note(&process, "has handed over");
         if process.is_killed() {

@@ -129,7 +129,7 @@ impl<'a> Batch<'a> {
 
     fn add_mark(&mut self, code: Code, mark: &'a Mark) {
         let marker = self.add_marker(&mark.marker);
-        self.words.extend([code as i64, marker, mark.number.cast_signed()]);
+        self.words.extend([code as i64, marker, mark.id.number.cast_signed()]);
     }
 
     fn add_request(&mut self, request: &Request<'a>, mark: Option<&'a Mark>) {

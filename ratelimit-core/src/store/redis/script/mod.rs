@@ -8,6 +8,7 @@ mod protocol;
 mod reply;
 mod source;
 
-pub(super) use self::mark::Marks;
+pub(super) use self::mark::{Mark, Marks};
 pub(super) use self::operation::{Body, NamedChange, Operation, Reply};
-pub(crate) use self::protocol::{Script, WRONG_REPLY};
+pub(crate) use self::protocol::Script;
+pub(super) use self::protocol::wrong_reply;

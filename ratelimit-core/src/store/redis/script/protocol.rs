@@ -10,6 +10,7 @@ use super::batch::Batch;
 use super::operation::{Body, Operation, Reply};
 use super::reply::{self, Answers, Times};
 use super::source::{AGREEMENT, SCRIPT};
+use crate::store::error::{Cause, StoreError};
 use crate::store::redis::client::{Commands, Protocol, Work};
 use crate::store::redis::settings::RedisSettings;
 use crate::store::settlement::Settled;
@@ -34,7 +35,7 @@ const NOT_RUN: [&str; 16] = [
     "Connection refused",
     "refuses TIME",
 ];
-pub(crate) const WRONG_REPLY: &str = "the reply is not the script's";
+const WRONG_REPLY: &str = "the reply is not the script's";
 const WRONG_ARITHMETIC: &str = "its Lua does not keep whole numbers of 53 bits, so no limit would hold: \
     use Redis or Valkey, version 6.2 or later";
 
@@ -171,4 +172,9 @@ impl Protocol for Script {
 fn has_not_run(error: &RedisError) -> bool {
     let said = error.code().map(|code| [code, error.detail().unwrap_or_default()]);
     said.into_iter().flatten().any(|text| NOT_RUN.iter().any(|word| text.contains(word)))
+}
+
+/// Returns the error of an operation that was answered, and has no reply of its kind.
+pub(crate) fn wrong_reply() -> StoreError {
+    StoreError::new(Cause::Refused, WRONG_REPLY)
 }
