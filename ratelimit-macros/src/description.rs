@@ -42,19 +42,18 @@ pub struct LimitDescription {
     pub zone: Option<Source>,
     pub anchor: Option<Source>,
     pub soft: Option<Source>,
+    /// The key of each value that a policy from data reads from the call's context, with the field that holds it.
+    pub value_fields: Vec<(&'static str, String)>,
 }
 
 /// Where one of a limit's values comes from.
 #[doc(hidden)]
 #[allow(unreachable_pub, reason = "the macros' expansion names it through the core")]
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     Constant,
     /// It may differ from call to call.
     Computed,
-    /// It is this field of the call's context.
-    #[allow(dead_code, reason = "only a policy read from data has one")]
-    Field(String),
 }
 
 /// A rule that a description breaks.
@@ -110,11 +109,13 @@ impl Description {
 
 impl LimitDescription {
     /// Returns a limit with a constant number, and none of the options.
+    #[inline]
     pub(crate) fn new(fields: Vec<String>, kind: Kind, window: u64) -> Self {
-        let (member, name, steps, burst, cost, zone, anchor, soft) = Default::default();
-        let number = Source::Constant;
+        let (member, name, steps, value_fields) = Default::default();
+        let (number, [burst, cost, zone, anchor, soft]) = (Source::Constant, [None; 5]);
+        let fields = in_order(fields);
         Self {
-            fields: Vec::new(),
+            fields,
             kind,
             window,
             member,
@@ -126,18 +127,17 @@ impl LimitDescription {
             zone,
             anchor,
             soft,
+            value_fields,
         }
-        .per(fields)
     }
 
     pub(crate) fn is_forever(&self) -> bool {
         self.window == FOREVER_MILLIS
     }
 
-    pub(crate) fn per(self, mut fields: Vec<String>) -> Self {
-        fields.sort_unstable();
-        fields.dedup();
-        Self { fields, ..self }
+    #[allow(dead_code, reason = "the macros know the fields from the start")]
+    pub(crate) fn count_by(&mut self, fields: Vec<String>) {
+        self.fields = in_order(fields);
     }
 
     /// Returns the id that errors and headers show: its name, or else its shape.
@@ -212,4 +212,13 @@ impl LimitDescription {
         };
         Err((key, format!("`{}` {problem}", self.id())))
     }
+}
+
+#[inline]
+fn in_order(mut fields: Vec<String>) -> Vec<String> {
+    if fields.len() > 1 {
+        fields.sort_unstable();
+        fields.dedup();
+    }
+    fields
 }

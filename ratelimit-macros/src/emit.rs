@@ -236,6 +236,7 @@ impl<'a> Emitter<'a> {
                 fields: ::std::vec![#(#fields),*], kind: #private::Kind::#kind, window: #window,
                 member: #member, name: #name, steps: ::std::vec![#(#steps),*],
                 number: #number, burst: #burst, cost: #cost, zone: #zone, anchor: #anchor, soft: #soft,
+                value_fields: ::std::vec::Vec::new(),
             })
         });
         let [name, partition] = [name, partition].map(|it| option(it.as_ref().map(text)));

@@ -24,6 +24,7 @@ struct Entry {
 pub(super) struct Sliding {
     /// This has a count of 0 only when the log is empty.
     newest: Entry,
+    /// In an empty log this is the date of `newest`.
     oldest_at: Micros,
     #[expect(clippy::box_collection, reason = "most logs have one entry, and this saves 24 bytes")]
     older: Option<Box<VecDeque<Entry>>>,
@@ -54,13 +55,11 @@ impl Algorithm for Sliding {
     fn charge(&mut self, header: &mut Header, charge: &Charge, now: Micros) {
         let (newest, window) = (self.newest, header.window);
         // Only overspend can fill the log of a small limit, and then it too must stay bounded.
-        let may_merge = || header.capacity > PARTS || self.older().len() as u64 + 1 >= PARTS;
-        if newest.count == 0
-            || newest.at == now
-            || (may_merge() && is_same_part(newest.at, now, window))
-        {
+        let may_merge = header.capacity > PARTS || self.older().len() as u64 + 1 >= PARTS;
+        let joins = if may_merge { is_same_part(newest.at, now, window) } else { newest.at == now };
+        if joins || newest.count == 0 {
             self.newest = Entry { at: now, count: newest.count + charge.cost };
-            if newest.count == 0 || self.oldest_at == newest.at {
+            if self.oldest_at == newest.at {
                 self.oldest_at = now;
             }
         } else {

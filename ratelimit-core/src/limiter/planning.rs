@@ -108,7 +108,7 @@ impl Engine {
             let Some(values) = self.values(&limit.fields, context)? else { continue };
             let (kind, window, capacity) =
                 (limit.kind, limit.window, if number == 0 { 0 } else { burst });
-            let (key, detail) = (Key { limit: limit.digest, values: values.words() }, Detail::None);
+            let (key, detail) = (Key { limit: limit.digest, values }, Detail::None);
             plan.items.push(Item {
                 limit: index,
                 key,
@@ -154,7 +154,7 @@ impl Engine {
             charge.detail = Detail::Calendar(calendar(call, index)?);
         } else if let Some(field) = &limit.member {
             charge.detail = Detail::Member(
-                match (self.values(std::slice::from_ref(field), context), purpose) {
+                match (self.joined_values(std::slice::from_ref(field), context), purpose) {
                     (Ok(Some(value)), _) => value.member(),
                     (Err(missing), Purpose::Check) => return Err(missing),
                     // A peek without the value answers for one that has not been seen.
@@ -170,20 +170,20 @@ impl Engine {
         Ok(())
     }
 
-    /// Returns the values of `fields` as one, or `None` if one is absent.
+    /// Returns the values of `fields` as a key has them, or `None` if one is absent.
     #[inline(always)]
     fn values(
         &self,
         fields: &[Field],
         context: Layers<'_>,
-    ) -> Result<Option<PackedValue>, Box<Reason>> {
+    ) -> Result<Option<[u64; 3]>, Box<Reason>> {
         if let [field] = fields
             && let value = context.packed(field)
             && value.is_text()
         {
-            return Ok(Some(*value));
+            return Ok(Some(value.words()));
         }
-        self.joined_values(fields, context)
+        Ok(self.joined_values(fields, context)?.map(|value| value.words()))
     }
 
     #[inline(never)]

@@ -49,7 +49,7 @@ impl Policy {
 impl PolicyBuilder {
     /// Adds a limit with one budget for each combination of the values of `fields`.
     pub fn per(mut self, fields: impl IntoIterator<Item: Into<String>>, mut limit: Limit) -> Self {
-        limit.description = limit.description.per(fields.into_iter().map(Into::into).collect());
+        limit.description.count_by(fields.into_iter().map(Into::into).collect());
         self.limits.push(limit);
         self
     }

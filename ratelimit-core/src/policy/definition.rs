@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::number::{Number, Numbers};
 use super::options::CallOptions;
 use crate::context::{Field, PackedValue};
-use crate::description::{Description, LimitDescription, Source};
+use crate::description::{Description, LimitDescription};
 use crate::grammar::Kind;
 use crate::metrics::Reporter;
 use crate::time::{MILLISECOND, Micros};
@@ -58,8 +58,8 @@ impl Definition {
             compiled
         };
         let limits: Box<[_]> = description.limits.iter().map(compile).collect();
-        let reads_fields =
-            description.cost_field.is_some() || limits.iter().any(LimitDefinition::reads_fields);
+        let reads_fields = description.cost_field.is_some()
+            || description.limits.iter().any(|limit| !limit.value_fields.is_empty());
         Self {
             name: name.into(),
             reads_fields,
@@ -153,10 +153,10 @@ impl LimitDefinition {
         }
     }
 
-    fn reads_fields(&self) -> bool {
-        let LimitDescription { number, burst, cost, zone, anchor, soft, .. } = &self.description;
-        let mut sources = [burst, cost, zone, anchor, soft].into_iter().flatten().chain([number]);
-        sources.any(|source| matches!(source, Source::Field(_)))
+    /// Returns the field of the context that holds the value with this key, if one does.
+    pub(super) fn field_of(&self, key: &str) -> Option<&str> {
+        let mut fields = self.description.value_fields.iter();
+        fields.find(|(other, _)| *other == key).map(|(_, field)| &**field)
     }
 
     /// Returns what a call with these numbers and options costs this limit, as it was given.

@@ -5,7 +5,6 @@ use std::time::SystemTime;
 use super::call::{Call, OwnedCall};
 use super::number::Number;
 use crate::context::{Field, Layers};
-use crate::description::{LimitDescription, Source};
 use crate::grammar::MAX_NUMBER;
 
 /// No more of a caller's text than this is quoted in an error.
@@ -47,34 +46,33 @@ impl Call<'_> {
             call.options.cost = cost_in(field, needed.costs != 0)?;
         }
         let mut calendars = call.calendars.iter_mut();
-        for (at, (limit, numbers)) in description.limits.iter().zip(&mut call.numbers).enumerate() {
+        for (at, (limit, numbers)) in
+            self.definition.limits.iter().zip(&mut call.numbers).enumerate()
+        {
             let calendar = limit.kind.has_periods().then(|| calendars.next()).flatten();
-            if let Some(Source::Field(field)) = &limit.cost {
+            if let Some(field) = limit.field_of("cost") {
                 numbers.cost = cost_in(field, needed.costs >> at & 1 == 1)?;
             }
             if needed.numbers >> at & 1 == 0 {
                 continue;
             }
-            let LimitDescription { burst, zone, anchor, soft, .. } = limit;
-            if let Source::Field(field) = &limit.number {
+            if let Some(field) = limit.field_of("number") {
                 numbers.number =
                     read(context, field, |text| number(text, limit.kind.max_number()))?;
             }
-            match burst {
-                Some(Source::Field(field)) => {
-                    numbers.burst = read(context, field, |text| number(text, MAX_NUMBER))?;
-                }
-                Some(_) => {}
-                None => numbers.burst = numbers.number,
+            if let Some(field) = limit.field_of("burst") {
+                numbers.burst = read(context, field, |text| number(text, MAX_NUMBER))?;
+            } else if limit.description.burst.is_none() {
+                numbers.burst = numbers.number;
             }
-            if let Some(Source::Field(field)) = soft {
+            if let Some(field) = limit.field_of("soft") {
                 call.options = call.options.soft(at, read(context, field, flag)?);
             }
             let Some(calendar) = calendar else { continue };
-            if let Some(Source::Field(field)) = zone {
+            if let Some(field) = limit.field_of("zone") {
                 calendar.zone = read(context, field, self::zone)?.into();
             }
-            if let Some(Source::Field(field)) = anchor {
+            if let Some(field) = limit.field_of("anchor") {
                 calendar.anchor = Some(read(context, field, time)?);
             }
         }

@@ -157,8 +157,7 @@ impl Handed {
 }
 
 fn position<T: PartialEq>(choices: &[T], choice: &T) -> u64 {
-    // A value from a field has been read by now, so it counts as the last of the sources.
-    choices.iter().position(|other| other == choice).unwrap_or(choices.len() - 1) as u64
+    choices.iter().take_while(|other| *other != choice).count() as u64
 }
 
 fn write_policy(writer: &mut Writer, Definition { name, description, .. }: &Definition) {
@@ -174,7 +173,7 @@ fn write_policy(writer: &mut Writer, Definition { name, description, .. }: &Defi
             .list(&limit.member, |writer, field| writer.text(field))
             .list(&limit.name, |writer, name| writer.text(name));
         writer.list(&limit.steps, |writer, step| writer.number(*step));
-        let sources = [&Some(number.clone()), burst, cost, zone, anchor, soft];
+        let sources = [&Some(*number), burst, cost, zone, anchor, soft];
         sources.into_iter().fold(writer, |writer, source| writer.number(position(&SOURCES, source)))
     });
 }

@@ -82,17 +82,21 @@ struct Draft {
 }
 
 impl Draft {
-    fn set(&mut self, key: &str, value: Written) -> Result<(), String> {
+    fn set(&mut self, key: &'static str, value: Written) -> Result<(), String> {
         let Limit { description, numbers, is_soft, .. } = &mut self.limit;
-        let number = || value.sourced(Number::UNREAD, |text| fields::number(text, MAX_NUMBER));
+        let mut source = |field: Option<String>| {
+            let source = if field.is_some() { Source::Computed } else { Source::Constant };
+            description.value_fields.extend(field.map(|field| (key, field)));
+            source
+        };
+        let number = || value.or_field(Number::UNREAD, |text| fields::number(text, MAX_NUMBER));
         match key {
             "per" => {
                 let fields = value.list();
                 if fields.is_empty() {
                     return Err("it names no field: name one, or write \"global\"".into());
                 }
-                let fields = if fields == ["global"] { Vec::new() } else { fields };
-                *description = description.clone().per(fields);
+                description.count_by(if fields == ["global"] { Vec::new() } else { fields });
             }
             "kind" => {
                 let kinds: Vec<_> = Kind::ALL.iter().map(|kind| (kind.name(), *kind)).collect();
@@ -108,20 +112,29 @@ impl Draft {
                 description.steps =
                     value.list().iter().map(|step| parse_millis(step)).collect::<Result<_, _>>()?;
             }
-            "number" => (description.number, numbers.number) = number()?,
-            "burst" => numbers.burst = give(&mut description.burst, number()?),
-            "cost" => {
-                numbers.cost =
-                    give(&mut description.cost, value.sourced(Number::UNREAD, fields::cost)?);
+            "number" => {
+                let (field, number) = number()?;
+                (description.number, numbers.number) = (source(field), number);
             }
-            "soft" => *is_soft = give(&mut description.soft, value.sourced(false, fields::flag)?),
+            "burst" => {
+                let (field, burst) = number()?;
+                (description.burst, numbers.burst) = (Some(source(field)), burst);
+            }
+            "cost" => {
+                let (field, cost) = value.or_field(Number::UNREAD, fields::cost)?;
+                (description.cost, numbers.cost) = (Some(source(field)), cost);
+            }
+            "soft" => {
+                let (field, soft) = value.or_field(false, fields::flag)?;
+                (description.soft, *is_soft) = (Some(source(field)), soft);
+            }
             "zone" => {
-                let zone = value.sourced("UTC".into(), fields::zone)?;
-                self.calendar.zone = give(&mut description.zone, zone).into();
+                let (field, zone) = value.or_field("UTC".into(), fields::zone)?;
+                (description.zone, self.calendar.zone) = (Some(source(field)), zone.into());
             }
             _ => {
-                let anchor = value.sourced(None, |text| fields::time(text).map(Some))?;
-                self.calendar.anchor = give(&mut description.anchor, anchor);
+                let (field, anchor) = value.or_field(None, |text| fields::time(text).map(Some))?;
+                (description.anchor, self.calendar.anchor) = (Some(source(field)), anchor);
             }
         }
         Ok(())
@@ -192,10 +205,4 @@ pub(super) fn check_so_far(policy: &PolicyBuilder) -> Result<(), Flaw> {
     }
     let limits = policy.limits.iter().map(|limit| limit.description.clone()).collect();
     Description { name: Some("data".into()), limits, ..policy.description.clone() }.check()
-}
-
-/// Notes where a value comes from, and returns the value.
-fn give<T>(place: &mut Option<Source>, (source, value): (Source, T)) -> T {
-    *place = Some(source);
-    value
 }

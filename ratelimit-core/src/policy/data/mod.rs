@@ -14,7 +14,6 @@ use super::fields;
 use super::number::Number;
 use super::options::{Count, OnStoreFailure};
 use super::policy::Policy;
-use crate::description::Source;
 use crate::env::keyword;
 use crate::grammar::{check_field, check_name, parse_millis};
 use crate::time::MILLISECOND;
@@ -62,10 +61,10 @@ impl<'de> Visitor<'de> for Table {
         if let Some(key) = ["name", "limits"].into_iter().find(|key| !seen.contains(key)) {
             return Err(Error::custom(format!("`{key}`: a policy lacks it: add it")));
         }
-        let mut costs = self.0.limits.iter().filter_map(|limit| match &limit.description.cost {
-            Some(Source::Field(field)) => Some(Some(field)),
-            cost => cost.as_ref().map(|_| None),
-        });
+        let limits = self.0.limits.iter().map(|limit| &limit.description);
+        let mut costs = limits
+            .filter(|limit| limit.cost.is_some())
+            .map(|limit| limit.value_fields.iter().find(|(key, _)| *key == "cost"));
         let first = costs.next();
         self.0.description.costs_differ = costs.any(|cost| Some(cost) != first);
         self.0.build().map_err(Error::custom)
@@ -92,11 +91,9 @@ impl Table {
                 *options = options.count(count);
             }
             _ => {
-                let source;
-                (source, options.cost) = value.sourced(Number::UNREAD, fields::cost)?;
-                if let Source::Field(field) = source {
-                    (description.cost_field, options.has_computed_cost) = (Some(field), true);
-                }
+                (description.cost_field, options.cost) =
+                    value.or_field(Number::UNREAD, fields::cost)?;
+                options.has_computed_cost = description.cost_field.is_some();
             }
         }
         check_so_far(&self.0).map_err(|flaw| flaw.problem)

@@ -4,7 +4,6 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use crate::description::Source;
 use crate::grammar::check_field;
 
 /// Reads one of the `known` keys, unless it has been `seen`.
@@ -63,15 +62,15 @@ impl Written {
     }
 
     /// Returns the field that `"$field"` names with the stand-in `unread`, or else what `parse` makes of it.
-    pub(super) fn sourced<T>(
+    pub(super) fn or_field<T>(
         &self,
         unread: T,
         parse: impl FnOnce(&str) -> Result<T, String>,
-    ) -> Result<(Source, T), String> {
+    ) -> Result<(Option<String>, T), String> {
         let text = self.text()?;
         match text.strip_prefix('$') {
-            Some(field) => check_field(field).map(|()| (Source::Field(field.into()), unread)),
-            None => Ok((Source::Constant, parse(text)?)),
+            Some(field) => check_field(field).map(|()| (Some(field.into()), unread)),
+            None => Ok((None, parse(text)?)),
         }
     }
 }

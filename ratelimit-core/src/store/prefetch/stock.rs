@@ -24,13 +24,13 @@ const FEWEST_CALLS: u64 = 4;
 
 /// A time by both clocks. One stops in a suspend and the other can step, so a slice must satisfy both.
 #[derive(Clone, Copy)]
-pub(super) struct Moment {
+pub(super) struct Now {
     pub(super) steady: Micros,
     pub(super) wall: Micros,
 }
 
-impl Moment {
-    pub(super) fn now(clock: &Clock) -> Self {
+impl Now {
+    pub(super) fn of(clock: &Clock) -> Self {
         Self { steady: clock.now(), wall: clock.wall() }
     }
 
@@ -50,12 +50,12 @@ pub(super) struct Slice {
     pub(super) receipt: Option<Receipt>,
     balance: Balance,
     pub(super) left: u64,
-    asked_at: Moment,
+    asked_at: Now,
     life: Micros,
 }
 
 impl Slice {
-    pub(super) fn new(request: Arc<OwnedRequest>, decision: &Decision, asked_at: Moment) -> Self {
+    pub(super) fn new(request: Arc<OwnedRequest>, decision: &Decision, asked_at: Now) -> Self {
         let (charge, balance) = (request.borrow().items[0].charge, decision.balances[0]);
         // What is not dated at its end comes back when its period ends.
         let life = if let Detail::Slice(life) = charge.detail {
@@ -70,7 +70,7 @@ impl Slice {
         self.asked_at.steady + self.life
     }
 
-    fn covers(&self, cost: u64, now: Moment) -> bool {
+    fn covers(&self, cost: u64, now: Now) -> bool {
         self.left >= cost && now.is_within(self.life, self.asked_at)
     }
 }
@@ -79,7 +79,7 @@ impl Slice {
 pub(super) struct Ask {
     pub(super) size: u64,
     /// This is from before it is sent.
-    pub(super) at: Moment,
+    pub(super) at: Now,
     open: watch::Sender<()>,
 }
 
@@ -109,20 +109,20 @@ struct Demand {
 }
 
 impl Stock {
-    pub(super) fn covers(&self, charge: &Charge, now: Moment) -> bool {
+    pub(super) fn covers(&self, charge: &Charge, now: Now) -> bool {
         now.steady >= self.spend_after
             && self.slices.iter().any(|slice| slice.covers(charge.cost, now))
     }
 
     /// Takes a charge out of the oldest slice that covers it, and returns that slice's receipt.
-    pub(super) fn spend(&mut self, charge: &Charge, now: Moment) -> Option<Receipt> {
+    pub(super) fn spend(&mut self, charge: &Charge, now: Now) -> Option<Receipt> {
         let slice = self.slices.iter_mut().find(|slice| slice.covers(charge.cost, now))?;
         slice.left -= charge.cost;
         slice.receipt
     }
 
     /// Returns the counter as this process last saw it, without what its own slices have left.
-    pub(super) fn balance(&self, now: Moment) -> Balance {
+    pub(super) fn balance(&self, now: Now) -> Balance {
         let age = now.steady.saturating_sub(self.balance_at);
         Balance {
             at: self.balance.at + age,
@@ -141,19 +141,19 @@ impl Stock {
     }
 
     /// If that overfills the counter, no slice from before it is spent, even one that is still on its way.
-    pub(super) fn note_overspend(&mut self, charge: &Charge, now: Moment) {
+    pub(super) fn note_overspend(&mut self, charge: &Charge, now: Now) {
         self.balance.used = self.balance.used.saturating_add(charge.cost);
         if self.balance.used.saturating_add(self.awaited_size()) > charge.capacity {
             self.spend_after = now.steady + life(charge);
         }
     }
 
-    pub(super) fn note_balance(&mut self, balance: Balance, now: Moment) {
+    pub(super) fn note_balance(&mut self, balance: Balance, now: Now) {
         (self.balance, self.balance_at) = (balance, now.steady);
     }
 
     /// Counts a call, and returns whether the counter is busy.
-    pub(super) fn note_call(&mut self, charge: &Charge, now: Moment) -> bool {
+    pub(super) fn note_call(&mut self, charge: &Charge, now: Now) -> bool {
         let (age, life) = (now.steady.saturating_sub(self.since), life(charge));
         if age >= life {
             let last = if age < 2 * life { self.demand[0] } else { Demand::default() };
@@ -176,7 +176,7 @@ impl Stock {
     }
 
     /// Starts to ask for a slice of this size, if those in hand are half spent or half over.
-    pub(super) fn ask(&mut self, size: u64, charge: &Charge, now: Moment) -> Option<Ask> {
+    pub(super) fn ask(&mut self, size: u64, charge: &Charge, now: Now) -> Option<Ask> {
         let is_fresh = |slice: &&Slice| {
             slice.covers(0, now) && now.is_within(life(charge) / 2, slice.asked_at)
         };
@@ -201,7 +201,7 @@ impl Stock {
     }
 
     /// Takes the slice that it awaits. After none, or one that came too late, it asks no more for a while.
-    pub(super) fn receive(&mut self, slice: Option<Slice>, now: Moment) {
+    pub(super) fn receive(&mut self, slice: Option<Slice>, now: Now) {
         let is_useful = slice.as_ref().is_some_and(|slice| {
             now.is_within(life(&slice.request.borrow().items[0].charge), slice.asked_at)
         });

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ahash::RandomState;
 use parking_lot::Mutex;
 
-use super::stock::{Ask, Moment, Slice, life};
+use super::stock::{Ask, Now, Slice, life};
 use super::table::{Id, Table, Wanted, id};
 use crate::algorithm::{Balance, Detail};
 use crate::clock::Clock;
@@ -64,7 +64,7 @@ impl<S: Store> Store for Prefetch<S> {
                 && let Effect::Charge(_) = effect
                 && let Some(stock) = self.0.table(settlement.policy).lock().stock(&id(item))
             {
-                stock.note_overspend(&item.charge, Moment::now(&self.0.clock));
+                stock.note_overspend(&item.charge, Now::of(&self.0.clock));
             }
         }
         self.0.inner.settle(settlement)
@@ -119,7 +119,7 @@ impl<S: Store + 'static> Shared<S> {
         let mut table = self.table(request.policy).lock();
         // The time is read under the lock, so a thread that waited for it spends nothing late.
         if let Some((decision, wanted)) =
-            table.spend(request.items, check.wants, Moment::now(&self.clock))
+            table.spend(request.items, check.wants, Now::of(&self.clock))
         {
             drop(table);
             self.fetch(request, wanted);
@@ -153,7 +153,7 @@ impl<S: Store + 'static> Shared<S> {
         let shared = Arc::clone(self);
         self.inner.decide(request).then(request, move |request, outcome| {
             if let Ok(Decision { is_admitted: true, degraded: None, balances, .. }) = &outcome {
-                let now = Moment::now(&shared.clock);
+                let now = Now::of(&shared.clock);
                 let wanted =
                     shared.table(request.policy).lock().observe(request.items, balances, now);
                 shared.fetch(request, wanted);
@@ -193,7 +193,7 @@ impl<S: Store + 'static> Shared<S> {
         let mut slice = decision.map(|decision| Slice::new(request, &decision, ask.at));
         let ends_at = slice.as_ref().map(Slice::ends_at);
         if let Some(stock) = table.lock().stock(&id).filter(|stock| stock.awaits(&ask)) {
-            stock.receive(slice.take(), Moment::now(&self.clock));
+            stock.receive(slice.take(), Now::of(&self.clock));
         }
         self.give_back(slice);
         drop(ask);

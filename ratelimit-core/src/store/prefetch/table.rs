@@ -4,7 +4,7 @@ use ahash::RandomState;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use super::stock::{Ask, Moment, Slice, Stock};
+use super::stock::{Ask, Now, Slice, Stock};
 use crate::algorithm::Balance;
 use crate::store::request::{Decision, Item, Key, Wants};
 use crate::time::Micros;
@@ -34,7 +34,7 @@ impl Table {
         &mut self,
         items: &[Item],
         wants: Wants,
-        now: Moment,
+        now: Now,
     ) -> Option<(Decision, Wanted)> {
         let is_covered =
             |item| self.0.get(&id(item)).is_some_and(|stock| stock.covers(&item.charge, now));
@@ -60,7 +60,7 @@ impl Table {
     }
 
     /// Counts a call that the inner store admitted. If all its counters are busy and roomy, returns their slices.
-    pub(super) fn observe(&mut self, items: &[Item], balances: &[Balance], now: Moment) -> Wanted {
+    pub(super) fn observe(&mut self, items: &[Item], balances: &[Balance], now: Now) -> Wanted {
         if self.0.len() >= FEWEST_BEFORE_SWEEP && self.0.len() + items.len() > self.0.capacity() {
             self.0.retain(|_, stock| !stock.is_idle());
             self.0.reserve(self.0.len());
