@@ -115,6 +115,12 @@ impl Error {
         matches!(self.0.reason, Reason::MissingField(_))
     }
 
+    /// The name of that field.
+    #[must_use]
+    pub fn missing_field(&self) -> Option<&str> {
+        if let Reason::MissingField(field) = &self.0.reason { Some(field.name()) } else { None }
+    }
+
     /// Whether a [`Ticket`](crate::Ticket)'s call has been settled already, so that its job is done.
     #[must_use]
     pub fn is_settled(&self) -> bool {

@@ -1,6 +1,6 @@
 //! What an operator does to a deployment on Redis. Needs the `redis` and `overrides` features.
 //!
-//! The `ratelimit` program is built on this module. A service has no need of it.
+//! The programs `ratelimit` and `ratelimit-server` are built on this module. A service has no need of it.
 //!
 //! | To | Start with |
 //! |---|---|
@@ -8,6 +8,7 @@
 //! | read the published policies, or read and change the shared overrides | [`Deployment::fleet`] |
 //! | ask what a service would decide, and why | [`Fleet::inspector`] |
 //! | read a setting as a service would | [`text`], [`LimitSpec`] and [`read_overrides`] |
+//! | reload a file as a service does its overrides | [`WatchedFile`] |
 //!
 //! ```no_run
 //! use ratelimit_core::LimiterBuilder;
@@ -45,7 +46,7 @@ pub use self::limit::{Algorithm, LimitSpec};
 pub use self::primary::Primary;
 pub use self::published::{PublishedLimit, PublishedPolicy};
 pub use crate::fleet::{Amount, SharedOverride};
-pub use crate::overrides::Rule;
+pub use crate::overrides::{Rule, WatchedFile};
 pub use crate::store::redis::format::StoredValue;
 
 /// The largest number, burst or cost.
@@ -54,5 +55,7 @@ pub const MAX_NUMBER: u64 = crate::grammar::MAX_NUMBER;
 pub const MAX_LIMITS: usize = crate::grammar::MAX_LIMITS;
 /// How many leading bits of an IPv6 address make one caller, unless the service says otherwise.
 pub const IPV6_PREFIX: u8 = crate::address::IPV6_PREFIX;
+/// How long a `concurrent` slot lasts unless it is renewed.
+pub const LEASE: std::time::Duration = std::time::Duration::from_micros(crate::algorithm::LEASE);
 /// A sliding limit above this number merges the charges in each of this many parts of its window.
 pub const SLIDING_PARTS: u64 = crate::algorithm::SLIDING_PARTS;

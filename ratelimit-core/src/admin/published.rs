@@ -4,8 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use super::limit::LimitSpec;
 use super::text;
+use crate::Policy;
 use crate::description::LimitDescription;
-use crate::fleet::{Amount, KEPT_FOR};
+use crate::fleet::{Amount, KEPT_FOR, Published};
 use crate::grammar::{MAX_LIMITS, check_limit_name};
 use crate::policy::LimitDefinition;
 use crate::store::redis::lists::Line;
@@ -44,6 +45,12 @@ pub struct PublishedLimit {
 }
 
 impl PublishedPolicy {
+    /// A policy as a service would publish it, or `None` if its name is not one that the command line takes.
+    #[must_use]
+    pub fn of(policy: &Policy) -> Option<Self> {
+        Self::read(&Published::of(&policy.call()).line(0, None))
+    }
+
     /// The value of one of its options.
     #[must_use]
     pub fn option(&self, name: &str) -> Option<&str> {

@@ -13,4 +13,7 @@ pub(crate) use self::link::Link;
 #[cfg(feature = "overrides")]
 pub use self::{published::Amount, shared::SharedOverride};
 #[cfg(feature = "overrides")]
-pub(crate) use self::{published::KEPT_FOR, shared::apply};
+pub(crate) use self::{
+    published::{KEPT_FOR, Published},
+    shared::apply,
+};

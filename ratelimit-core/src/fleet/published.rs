@@ -12,7 +12,7 @@ use crate::time::{self, DAY, Micros};
 pub(crate) const KEPT_FOR: Micros = 30 * DAY;
 
 #[derive(Clone, Debug)]
-pub(super) struct Published {
+pub(crate) struct Published {
     name: String,
     /// Those that are not at their default, by their names in the attribute. A flag has no value.
     options: Vec<(String, String)>,
@@ -45,7 +45,7 @@ pub enum Amount {
 }
 
 impl Published {
-    pub(super) fn of(call: &Call<'_>) -> Self {
+    pub(crate) fn of(call: &Call<'_>) -> Self {
         let Call { definition, numbers, options, .. } = call;
         let flag = |is_set: bool| is_set.then(String::new);
         let word = |value: &dyn fmt::Debug| format!("{value:?}").to_lowercase();
@@ -114,7 +114,7 @@ impl Published {
 
     /// The `flag` goes among the options. The fields after each `limit` are that limit's. Its end counts
     /// from when it is published.
-    pub(super) fn line(&self, id: u64, flag: Option<&str>) -> Line {
+    pub(crate) fn line(&self, id: u64, flag: Option<&str>) -> Line {
         let mut fields = vec![("policy".to_owned(), self.name.clone())];
         fields.extend(self.options.iter().cloned());
         fields.extend(flag.map(|flag| (flag.into(), String::new())));

@@ -254,12 +254,8 @@ impl Engine {
             return Err(Error::new(policy, Reason::Unavailable(error)));
         }
         if !items.is_empty() {
-            let check = Check {
-                wants: Wants::Verdict,
-                starts_bans: false,
-                is_settled: true,
-                skips_store: false,
-            };
+            let check =
+                Check { wants: Wants::Verdict, starts_bans: false, is_settled: true, waited: None };
             let request = &Request {
                 policy,
                 context: context.into(),

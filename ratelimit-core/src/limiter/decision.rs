@@ -1,6 +1,6 @@
 //! The way of one call, in order: plan, decide, wait, report. The first step is in `planning.rs`.
 
-use std::mem::{replace, take};
+use std::mem::replace;
 use std::sync::Arc;
 
 use super::engine::Engine;
@@ -8,16 +8,16 @@ use super::pending::PendingDecision;
 use super::plan::{Plan, Purpose};
 use super::waiters::Waiter;
 use crate::algorithm::Balance;
-use crate::context::Layers;
+use crate::context::{Layers, RateContext};
 use crate::decision_log::DecisionLog;
 use crate::error::{Error, Reason};
 use crate::permit::{
     Authority, Backend, Claim, GivenAmounts, Jobs, OpenCall, Permit, tell_admission,
 };
-use crate::policy::{Call, CallOptions, Definition};
+use crate::policy::{Call, CallOptions, Definition, OwnedCall};
 use crate::status::LimitStatus;
 use crate::store::{
-    Action, Answer, BoxFuture, Decision, Item, LaterOutcome, Outcome, Request, Wants,
+    Action, Answer, BoxFuture, Decision, Item, LaterOutcome, Outcome, Request, Waited, Wants,
 };
 use crate::{background, telemetry};
 
@@ -25,10 +25,7 @@ use crate::{background, telemetry};
 #[expect(clippy::large_enum_variant, reason = "it lives in a future that holds a plan anyway")]
 enum FirstTry {
     Made(Plan, Answer),
-    /// If the store `is_silent`, the call has waited a timeout for it already.
-    ToMake {
-        is_silent: bool,
-    },
+    ToMake(Option<Waited>),
 }
 
 impl Engine {
@@ -101,8 +98,22 @@ impl Engine {
             let open = &claim.call;
             let is_silent =
                 engine.await_overrides(&open.call.borrow(), (&open.context).into()).await;
-            engine.decide_in_turn(claim, FirstTry::ToMake { is_silent }).await
+            engine
+                .decide_in_turn(claim, FirstTry::ToMake(is_silent.then_some(Waited::Timeout)))
+                .await
         })
+    }
+
+    /// Has the failure mode decide a call that was given up at its deadline.
+    pub(super) async fn shed(
+        self: &Arc<Self>,
+        call: &Call<'_>,
+        context: &RateContext,
+    ) -> Result<Permit, Error> {
+        let prepared = self.prepare(call, context.into(), Purpose::Check)?;
+        let call = &prepared.as_ref().map_or(*call, OwnedCall::borrow);
+        let claim = Claim::first(Arc::clone(self) as _, call, context.into());
+        Arc::clone(self).decide_in_turn(claim, FirstTry::ToMake(Some(Waited::Deadline))).await
     }
 
     /// Step 2: has the store decide, unless the plan alone says what the answer is.
@@ -190,7 +201,7 @@ impl Engine {
                 ));
             }
             Some(answer) => FirstTry::Made(replace(plan, Plan::new(call.options)), answer),
-            None => FirstTry::ToMake { is_silent: false },
+            None => FirstTry::ToMake(None),
         };
         let claim = Claim::first(Arc::clone(self) as _, call, context);
         PendingDecision::later(Arc::clone(self).decide_in_turn(claim, first))
@@ -204,15 +215,15 @@ impl Engine {
     ) -> Result<Permit, Error> {
         let open = Arc::clone(&claim.call);
         let (call, context) = (&open.call.borrow(), (&open.context).into());
-        let (mut plan, mut answer, mut is_silent) = match first {
-            FirstTry::Made(plan, answer) => (plan, Some(answer), false),
-            FirstTry::ToMake { is_silent } => (Plan::new(call.options), None, is_silent),
+        let (mut plan, mut answer, mut waited) = match first {
+            FirstTry::Made(plan, answer) => (plan, Some(answer), None),
+            FirstTry::ToMake(waited) => (Plan::new(call.options), None, waited),
         };
         let mut waiter = Waiter::new(&self.waiters, call.options.wait);
         loop {
             if answer.is_none() {
                 plan = Plan::new(call.options);
-                plan.skips_store = take(&mut is_silent);
+                plan.waited = waited.take();
                 if !self.plan_claim(&mut plan, &claim) {
                     return Ok(Permit::EMPTY);
                 }
@@ -365,7 +376,7 @@ impl Authority for Engine {
             let policy = &open.call.definition;
             match amounts.check(policy) {
                 Ok(amounts) => {
-                    let first = FirstTry::ToMake { is_silent: false };
+                    let first = FirstTry::ToMake(None);
                     self.decide_in_turn(Claim::extension(open, amounts), first).await.map(drop)
                 }
                 Err(problem) => {

@@ -90,6 +90,34 @@ impl Limiter {
         engine.run(&Call { options: call.options.direct(), ..call }, context.into()).await
     }
 
+    /// Like [`check`](Self::check), for a caller that needs its answer within `longest`.
+    ///
+    /// It ignores the policy's `wait`. A call that Redis has not decided by then is shed, as from a
+    /// backlog: it runs under `allow` or in shadow mode, and is otherwise [unavailable](Error::is_unavailable).
+    ///
+    /// # Errors
+    ///
+    /// As for `check`.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime that has timers.
+    pub async fn check_within(
+        &self,
+        policy: &Policy,
+        context: &RateContext,
+        longest: Duration,
+    ) -> Result<Permit, Error> {
+        let call = policy.call();
+        let Some(engine) = self.engine_for(call.definition) else { return Ok(Permit::EMPTY) };
+        let call = &Call { options: call.options.direct().wait_millis(0), ..call };
+        let decided = tokio::time::timeout(longest, engine.run(call, context.into())).await;
+        match decided {
+            Ok(decision) => decision,
+            Err(_) => Box::pin(engine.shed(call, context)).await,
+        }
+    }
+
     /// Reads where the caller stands with each limit, exhausted or not, and charges nothing.
     ///
     /// # Errors

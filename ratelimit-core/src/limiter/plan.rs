@@ -11,7 +11,7 @@ use crate::grammar::MAX_LIMITS;
 use crate::permit::Amounts;
 use crate::policy::{Call, CallOptions, Definition};
 use crate::status::LimitStatus;
-use crate::store::{Action, Check, Item, Wants};
+use crate::store::{Action, Check, Item, Waited, Wants};
 use crate::time::Micros;
 
 /// What a plan is made for.
@@ -41,7 +41,7 @@ pub(super) struct Plan {
     /// A bit for the index of each limit that an override has lifted, and that goes on counting.
     pub(super) lifted: u16,
     pub(super) is_extension: bool,
-    pub(super) skips_store: bool,
+    pub(super) waited: Option<Waited>,
 }
 
 impl Plan {
@@ -54,7 +54,7 @@ impl Plan {
             error: None,
             lifted: 0,
             is_extension: false,
-            skips_store: false,
+            waited: None,
         }
     }
 
@@ -92,12 +92,7 @@ impl Plan {
             Wants::Verdict
         };
         let starts_bans = call.definition.starts_bans && !self.options.shadow && !self.is_extension;
-        Check {
-            wants,
-            starts_bans,
-            is_settled: self.options.settled,
-            skips_store: self.skips_store,
-        }
+        Check { wants, starts_bans, is_settled: self.options.settled, waited: self.waited }
     }
 
     #[inline(always)]

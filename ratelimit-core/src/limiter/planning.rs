@@ -66,7 +66,8 @@ impl Engine {
         purpose: Purpose<'_>,
     ) -> Result<(), Box<Reason>> {
         #[cfg(feature = "redis")]
-        if let Some(fleet) = &self.fleet {
+        if let Some(fleet) = self.fleet.as_ref().filter(|_| !matches!(purpose, Purpose::Counter(_)))
+        {
             fleet.note(call);
         }
         #[cfg(feature = "overrides")]

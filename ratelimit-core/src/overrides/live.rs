@@ -8,9 +8,11 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::Overrides;
-use super::file::Watch;
+use super::file::interpret;
 use super::index::Index;
 use super::precedence::{Layers, Overridden};
+use super::set::summary;
+use super::watch::WatchedFile;
 use crate::clock::Clock;
 use crate::context;
 use crate::housekeeping::{self, Chore};
@@ -43,7 +45,7 @@ pub(crate) struct Live {
     /// Its lock also keeps two replacements of the layers apart.
     report: Mutex<Report>,
     /// Only the housekeeping thread takes this lock, so a slow disk holds up no caller.
-    watch: Mutex<Option<Watch>>,
+    watch: Mutex<Option<WatchedFile>>,
     scheduled: Once,
     pub(crate) clock: Clock,
     listener: OnceLock<Weak<dyn Listener>>,
@@ -79,8 +81,9 @@ impl Live {
         match source {
             Source::Given(overrides) => self.set(overrides),
             Source::File(setting, path) => {
-                let (watch, overrides) =
-                    Watch::start(&path).map_err(|problem| ConfigError::new(setting, problem))?;
+                let (watch, contents) = WatchedFile::start(&path);
+                let overrides = interpret(watch.path(), &contents)
+                    .map_err(|problems| ConfigError::new(setting, summary(&problems)))?;
                 self.load(&watch, overrides);
                 *self.watch.lock() = Some(watch);
                 self.schedule();
@@ -174,7 +177,7 @@ impl Live {
         report.due_at = Some(self.clock.now() + GRACE);
     }
 
-    fn load(&self, watch: &Watch, overrides: Overrides) {
+    fn load(&self, watch: &WatchedFile, overrides: Overrides) {
         let (path, settings) = (watch.path().display(), overrides.clauses.len());
         self.replace(overrides);
         self.report.lock().problem = None;
@@ -184,10 +187,11 @@ impl Live {
     fn reload(&self) {
         let mut watch = self.watch.lock();
         let Some(watch) = &mut *watch else { return };
-        match watch.look() {
+        match watch.look().map(|contents| interpret(watch.path(), &contents)) {
             None => {}
             Some(Ok(overrides)) => self.load(watch, overrides),
-            Some(Err(problem)) => {
+            Some(Err(problems)) => {
+                let problem = summary(&problems);
                 crate::log::error!("the last good rate-limit overrides stay in use: {problem}");
                 self.report.lock().problem = Some(problem);
             }

@@ -1,7 +1,7 @@
 //! Changes to policies that need no deploy.
 //!
 //! A file's `syntax`, or an `entry` built in code, becomes a list of `clause`s. A limiter keeps
-//! them `live` in an `index`, and replaces that when the `file` changes. Of the clauses
+//! them `live` in an `index`, and replaces that when its `watch` finds the `file` changed. Of the clauses
 //! whose `target` a call meets, `precedence` picks those that decide it.
 
 mod clause;
@@ -19,6 +19,7 @@ mod syntax;
 mod target;
 #[cfg(all(test, feature = "redis"))]
 mod tests;
+mod watch;
 
 pub use self::clause::OverrideMode;
 pub use self::entry::{Exemption, Override};
@@ -29,3 +30,5 @@ pub use self::rule::Rule;
 pub use self::set::Overrides;
 #[cfg(feature = "redis")]
 pub(crate) use self::target::policy_name;
+#[cfg(feature = "redis")]
+pub use self::watch::WatchedFile;

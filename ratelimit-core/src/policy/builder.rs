@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::call::OwnedCall;
 use super::compiled::compile;
 use super::limit::Limit;
 use super::number::Integer;
@@ -131,7 +132,7 @@ impl PolicyBuilder {
         let definition = definition.map_err(|problem| {
             ConfigError::new(&format!("policy {:?}", description.name.unwrap_or_default()), problem)
         })?;
-        Ok(Policy::from_builder(definition, &numbers, calendars, options))
+        Ok(Policy::from_call(OwnedCall { definition, numbers, calendars, options }))
     }
 
     fn check_values(&self) -> Result<(), String> {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::calendar_options::CalendarOptions;
-use super::call::Call;
+use super::call::{Call, OwnedCall};
 use super::compiled::StaticDefinition;
 use super::definition::Definition;
 use super::number::{Integer, Number, Numbers};
@@ -68,14 +68,12 @@ impl Policy {
         Self { source: Source::Macro(definition), numbers: padded(numbers), calendars, options }
     }
 
-    pub(super) fn from_builder(
-        definition: Arc<Definition>,
-        numbers: &[Numbers],
-        calendars: Vec<CalendarOptions<'static>>,
-        options: CallOptions,
+    #[inline]
+    pub(crate) fn from_call(
+        OwnedCall { definition, numbers, calendars, options }: OwnedCall,
     ) -> Self {
         let source = Source::Builder(definition);
-        Self { source, numbers: padded(numbers), calendars: calendars.into(), options }
+        Self { source, numbers: padded(&numbers), calendars: calendars.into(), options }
     }
 
     #[inline]

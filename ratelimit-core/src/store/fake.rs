@@ -124,7 +124,7 @@ impl Scene {
             wants: Wants::Receipts,
             starts_bans: false,
             is_settled: self.is_settled,
-            skips_store: false,
+            waited: None,
         };
         self.ask(store, Action::Check(check))
     }

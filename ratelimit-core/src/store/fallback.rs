@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::error::{Cause, StoreError};
 use super::interface::{Answer, BoxFuture, Doubt, Failure, Outcome, Store};
 use super::memory::MemoryStore;
-use super::request::{Action, Check, Decision, Request, Wants};
+use super::request::{Action, Check, Decision, Request, Waited, Wants};
 use super::settlement::{Change, Confirmation, Effect, Settlement, Terms};
 use crate::Health;
 use crate::algorithm::Receipt;
@@ -35,11 +35,17 @@ impl<S: Store + 'static> Store for LocalFallback<S> {
         if let Action::Ban(Some(_)) | Action::Reset = request.action {
             drop(self.0.local.decide(request));
         }
-        if request.check().is_some_and(|check| check.skips_store) {
-            let error = StoreError::new(
-                Cause::Timeout,
-                "Redis has not answered since this process started",
-            );
+        if let Some(waited) = request.check().and_then(|check| check.waited) {
+            let error = match waited {
+                Waited::Timeout => StoreError::new(
+                    Cause::Timeout,
+                    "Redis has not answered since this process started",
+                ),
+                Waited::Deadline => StoreError::new(
+                    Cause::Overload,
+                    "Redis had not decided the call by its deadline",
+                ),
+            };
             return Answer::Now(self.0.degrade(request, error.into()));
         }
         let stores = Arc::clone(&self.0);

@@ -24,7 +24,7 @@ pub(crate) use self::error::{Cause, StoreError};
 pub(crate) use self::event::{Event, Loss, Report};
 pub(crate) use self::interface::{Answer, BoxFuture, LaterOutcome, Outcome, Store};
 pub(crate) use self::memory::{MemoryStore, Role};
-pub(crate) use self::request::{Action, Check, Decision, Item, Key, Request, Wants};
+pub(crate) use self::request::{Action, Check, Decision, Item, Key, Request, Waited, Wants};
 pub(crate) use self::settlement::{
     Change, Confirmation, Effect, Guard, MarkId, NoteName, Settled, Settlement, Terms,
 };

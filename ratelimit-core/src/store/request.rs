@@ -46,8 +46,18 @@ pub(crate) struct Check {
     pub(crate) starts_bans: bool,
     /// Whether calls like it are settled afterwards, so that any process may refund one at any moment.
     pub(crate) is_settled: bool,
-    /// Whether the call has waited a timeout for Redis already, so that the failure mode decides it at once.
-    pub(crate) skips_store: bool,
+    /// Why the call can wait for the store no longer, so that the failure mode decides it at once.
+    pub(crate) waited: Option<Waited>,
+}
+
+/// For how long a call has waited already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Waited {
+    /// A timeout, in which a new process has heard nothing from Redis.
+    #[cfg_attr(not(all(feature = "redis", feature = "overrides")), allow(dead_code))]
+    Timeout,
+    /// Until its caller's deadline.
+    Deadline,
 }
 
 /// What the decision must tell of a call that is admitted. Each includes the ones before.

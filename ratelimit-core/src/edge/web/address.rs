@@ -40,28 +40,36 @@ impl Resolver {
             self.warn_if_proxy(peer, headers);
             return peer.to_value();
         }
-        let lines = headers.lines(&self.header).rev();
+        self.named_in(headers.lines(&self.header)).unwrap_or_else(|| Value::proxy(peer))
+    }
+
+    /// Returns whom a trusted peer names in these lines of the forwarding header, if anyone.
+    pub(super) fn named_in<'a>(
+        &self,
+        lines: impl DoubleEndedIterator<Item = &'a [u8]>,
+    ) -> Option<Value> {
+        let lines = lines.rev();
         if self.header == FORWARDED {
-            self.follow(peer, lines.flat_map(hops::in_forwarded))
+            self.follow(lines.flat_map(hops::in_forwarded))
         } else if self.header == CLOUDFRONT_VIEWER_ADDRESS {
-            self.follow(peer, lines.flat_map(hops::in_list_with_ports))
+            self.follow(lines.flat_map(hops::in_list_with_ports))
         } else {
-            self.follow(peer, lines.flat_map(hops::in_list))
+            self.follow(lines.flat_map(hops::in_list))
         }
     }
 
     /// Walks away from a trusted peer, for as long as each hop is trusted to name the next.
-    fn follow(&self, peer: IpAddr, hops: impl Iterator<Item = Option<IpAddr>>) -> Value {
+    fn follow(&self, hops: impl Iterator<Item = Option<IpAddr>>) -> Option<Value> {
         let mut named = None;
         for (passed, hop) in hops.enumerate() {
             match hop.filter(|_| passed < MAX_HOPS) {
                 Some(proxy) if self.trusts(proxy) => named = Some(proxy),
-                Some(client) => return client.to_value(),
-                None => return Value::proxy(named.unwrap_or(peer)),
+                Some(client) => return Some(client.to_value()),
+                None => return named.map(Value::proxy),
             }
         }
         // If every hop is trusted, the first of them is a client inside the trusted networks.
-        named.map_or_else(|| Value::proxy(peer), |client| client.to_value())
+        named.map(|client| client.to_value())
     }
 
     fn trusts(&self, address: IpAddr) -> bool {

@@ -10,7 +10,7 @@ use super::address::Resolver;
 use super::{HeaderStyle, cors};
 use crate::env::Env;
 use crate::sampler::Sampler;
-use crate::{ConfigError, Error, Limiter, network};
+use crate::{ConfigError, Error, Limiter, Value, network};
 
 /// Gives each request a context with the client's address, reports limits in headers, and answers
 /// a refusal with 429. Needs the `tower` or the `actix` feature.
@@ -120,6 +120,24 @@ impl ContextLayer {
     #[must_use]
     pub fn exposed_headers(&self) -> Vec<HeaderName> {
         cors::names(self.settings.style)
+    }
+
+    /// The value of `ip` that these lines of the forwarding header give, if a trusted proxy has sent them.
+    ///
+    /// It is for code that is told of a request, and does not serve it. It is `None` if they name nobody.
+    ///
+    /// ```
+    /// # use ratelimit_core::{ContextLayer, RateContext};
+    /// let layer = ContextLayer::new().trusted_proxies("10.0.0.0/8")?;
+    /// let client = layer.forwarded_client([&b"192.0.2.1, 198.51.100.7, 10.0.0.2"[..]]);
+    /// assert_eq!(RateContext::new().ip(client), RateContext::new().ip("198.51.100.7"));
+    /// # Ok::<(), ratelimit_core::ConfigError>(())
+    /// ```
+    pub fn forwarded_client<'a>(
+        &self,
+        lines: impl IntoIterator<Item = &'a [u8], IntoIter: DoubleEndedIterator>,
+    ) -> Option<Value> {
+        self.settings.resolver.named_in(lines.into_iter())
     }
 
     /// Lets `edit` change each 429 or 503 that answers a refusal over HTTP.

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::handed::Handed;
 use super::wire::{Reader, Writer};
-use crate::ConfigError;
+use crate::{ConfigError, Policy};
 
 /// It ends with the version of the format.
 const PREFIX: &str = "rl1.";
@@ -53,6 +53,12 @@ impl Ticket {
         let checksum = Sha256::digest(&writer.0);
         let text = URL_SAFE_NO_PAD.encode(&writer.raw(&checksum[..CHECKSUM_SIZE]).0);
         Self { text: [PREFIX, &text].concat().into(), handed }
+    }
+
+    /// The policy as it applied to the call, or `None` if a disabled limiter let that run.
+    #[must_use]
+    pub fn policy(&self) -> Option<Policy> {
+        self.handed.as_ref().map(|handed| Policy::from_call(handed.call.clone()))
     }
 }
 

@@ -175,7 +175,7 @@ impl<S: Store + 'static> Shared<S> {
                 wants: Wants::Receipts,
                 starts_bans: false,
                 is_settled: true,
-                skips_store: false,
+                waited: None,
             };
             let (action, on_failure) = (Action::Check(check), OnStoreFailure::Deny);
             let slice = &Request { items: &[item], action, on_failure, ..*request };
