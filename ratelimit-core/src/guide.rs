@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Write limits | [the attribute](macro@crate::rate_limited), [`quotas`], [`billing`], [`policies_as_data`], [`direct_checks`], [`context`], [`recipes`], [`testing`] |
 //! | Set a service up | [`entry_points`], [`responses`], [`grpc_and_graphql`], [`configuration`], [`managed_redis`], [`examples`] |
+//! | Serve other languages | [`server`], [`gateways`] |
 //! | Run it | [`operations`], [`scaling`], [`observability`], [`on_call`], [`cli`] |
 //! | Choose and change numbers | [`replay`], [`overrides`], [`fleet`] |
 //! | Judge it | [`comparison`], [`stored_format`] |
@@ -42,6 +43,7 @@ pages! {
     entry_points => "entry-points.md",
     examples => "examples.md",
     fleet => "fleet.md",
+    gateways => "gateways.md",
     grpc_and_graphql => "grpc-and-graphql.md",
     managed_redis => "managed-redis.md",
     observability => "observability.md",
@@ -54,6 +56,7 @@ pages! {
     replay => "replay.md",
     responses => "responses.md",
     scaling => "scaling.md",
+    server => "server.md",
     stored_format => "stored-format.md",
     testing => "testing.md",
 }

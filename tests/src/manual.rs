@@ -35,6 +35,9 @@ mod examples {}
 #[doc = include_str!("../../docs/fleet.md")]
 mod fleet {}
 
+#[doc = include_str!("../../docs/gateways.md")]
+mod gateways {}
+
 #[doc = include_str!("../../docs/grpc-and-graphql.md")]
 mod grpc_and_graphql {}
 
@@ -73,6 +76,9 @@ mod responses {}
 
 #[doc = include_str!("../../docs/scaling.md")]
 mod scaling {}
+
+#[doc = include_str!("../../docs/server.md")]
+mod server {}
 
 #[doc = include_str!("../../docs/simulation.md")]
 mod simulation {}

@@ -5,6 +5,9 @@
 #![expect(clippy::cast_precision_loss, reason = "counts here are far below 2^53")]
 
 mod build;
+#[path = "../../../ratelimit-server/src/connections.rs"]
+mod connections;
+mod front;
 mod http;
 mod instructions;
 mod load;
@@ -15,6 +18,7 @@ mod redis;
 mod replay;
 mod report;
 mod rig;
+mod server;
 mod workload;
 
 use crate::report::Report;
@@ -49,6 +53,8 @@ const PARTS: &[Part] = &[
     ("growth", redis::growth),
     ("route", http::route),
     ("forge", http::forge),
+    ("server", server::speed),
+    ("server", server::size),
     ("replay", replay::lines),
     ("build", build::time),
 ];
@@ -56,6 +62,7 @@ const PARTS: &[Part] = &[
 fn main() {
     instructions::run_if_child();
     overrides::run_if_child();
+    server::run_if_child();
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let names = PARTS.iter().map(|(name, _)| *name).collect::<Vec<_>>();
     if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {

@@ -18,37 +18,22 @@ impl Peer {
     pub(crate) fn flexible(arguments: &[&dyn ToString]) -> Self {
         let home = concat!(env!("CARGO_TARGET_TMPDIR"), "/flexible");
         let packages = ["rate-limiter-flexible@11.7.1", "ioredis@6.2.0"];
-        Self::start(
-            "rate-limiter-flexible",
+        let mut run = Command::new("node");
+        run.arg(format!("{SOURCES}/limiter/flexible.cjs"))
+            .env("NODE_PATH", format!("{home}/node_modules"));
+        let is_installed = succeeds(
             Command::new("npm").args(["install", "--silent", "--prefix", home]).args(packages),
-            Command::new("node")
-                .arg(format!("{SOURCES}/limiter/flexible.cjs"))
-                .env("NODE_PATH", format!("{home}/node_modules")),
-            arguments,
-        )
+        );
+        Self::start("rate-limiter-flexible", is_installed.then_some(run), arguments)
     }
 
     pub(crate) fn limitador(arguments: &[&dyn ToString]) -> Self {
-        let home = concat!(env!("CARGO_TARGET_TMPDIR"), "/limitador");
-        Self::start(
-            "Limitador",
-            Command::new(env!("CARGO"))
-                .args(["build", "--quiet", "--release", "--locked", "--target-dir", home])
-                .current_dir(format!("{SOURCES}/limitador")),
-            &mut Command::new(format!("{home}/release/limitador-peer")),
-            arguments,
-        )
+        Self::start("Limitador", limitador_program().map(Command::new), arguments)
     }
 
-    fn start(
-        name: &'static str,
-        install: &mut Command,
-        run: &mut Command,
-        arguments: &[&dyn ToString],
-    ) -> Self {
-        if !install.status().is_ok_and(|status| status.success()) {
-            return Self { name, pipes: None };
-        }
+    /// `run` is `None` if it could not be installed.
+    fn start(name: &'static str, run: Option<Command>, arguments: &[&dyn ToString]) -> Self {
+        let Some(mut run) = run else { return Self { name, pipes: None } };
         run.args(arguments.iter().map(|argument| argument.to_string()));
         #[expect(clippy::zombie_processes, reason = "it ends when its input is closed")]
         let child = run.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -68,4 +53,17 @@ impl Peer {
             Report::row(work, "", self.name, "not measured: it could not be installed");
         }
     }
+}
+
+/// Builds Limitador's peer, and returns its path if that has worked.
+pub(crate) fn limitador_program() -> Option<String> {
+    let home = concat!(env!("CARGO_TARGET_TMPDIR"), "/limitador");
+    let mut build = Command::new(env!("CARGO"));
+    build.args(["build", "--quiet", "--release", "--locked", "--target-dir", home]);
+    succeeds(build.current_dir(format!("{SOURCES}/limitador")))
+        .then(|| format!("{home}/release/limitador-peer"))
+}
+
+fn succeeds(command: &mut Command) -> bool {
+    command.status().is_ok_and(|status| status.success())
 }

@@ -2,15 +2,24 @@
 //! nanoseconds per call.
 //!
 //! Its arguments are the callers and the calls in a round, and for Redis the calls at once and a URL.
+//! With `serve`, a port and perhaps a URL, it instead answers Envoy's protocol until it is killed.
+
+#[path = "../../../../ratelimit-server/src/connections.rs"]
+mod connections;
+#[path = "../../limiter/front.rs"]
+mod front;
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use limitador::limit::{Context, Limit, Namespace};
 use limitador::storage::redis::AsyncRedisStorage;
 use limitador::{AsyncRateLimiter, RateLimiter};
 use tokio::task::{JoinSet, LocalSet};
+
+use crate::front::messages::RateLimitRequest;
 
 const FIELDS: [&str; 3] = ["user", "project", "tenant"];
 const POLICY: &str = "export";
@@ -20,6 +29,9 @@ type Caller = [String; 3];
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let number = |at: usize| arguments[at].parse::<usize>().unwrap();
+    if arguments[0] == "serve" {
+        return serve(arguments[1].parse().unwrap(), arguments.get(2));
+    }
     match arguments.get(3) {
         None => in_memory(number(0), number(1)),
         Some(url) => on_redis(number(0), number(1), number(2), url),
@@ -67,6 +79,41 @@ fn on_redis(callers: usize, calls: usize, concurrency: usize, url: &str) {
             tasks.join_all().await;
         });
     });
+}
+
+#[tokio::main]
+async fn serve(port: u16, url: Option<&String>) {
+    let call = |request: &RateLimitRequest| {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let entries = request.descriptors.iter().flat_map(|descriptor| &descriptor.entries);
+        let fields: HashMap<_, _> =
+            entries.map(|entry| (text(&entry.key), text(&entry.value))).collect();
+        (Namespace::from(text(&request.domain)), Context::from(fields))
+    };
+    let Some(url) = url else {
+        let limiter = Arc::new(RateLimiter::new(1_000_000));
+        assert!(limits().into_iter().all(|limit| limiter.add_limit(limit)));
+        return front::serve(port, move |request| {
+            let (policy, context) = call(&request);
+            std::future::ready(
+                !limiter.check_rate_limited_and_update(&policy, &context, 1).unwrap().limited,
+            )
+        })
+        .await;
+    };
+    let storage = AsyncRedisStorage::new(url).await.unwrap();
+    let limiter = Arc::new(AsyncRateLimiter::new_with_storage(Box::new(storage)));
+    assert!(limits().into_iter().all(|limit| limiter.add_limit(limit)));
+    front::serve(port, move |request| {
+        let ((policy, context), limiter) = (call(&request), Arc::clone(&limiter));
+        async move {
+            limiter
+                .check_rate_limited_and_update(&policy, &context, 1)
+                .await
+                .is_ok_and(|result| !result.limited)
+        }
+    })
+    .await;
 }
 
 fn limits() -> [Limit; 3] {
