@@ -52,7 +52,7 @@ impl OpenCall {
             return Err(Error::new(&self.call.definition, Reason::Unavailable(error)));
         }
         self.state.lock().ending = None;
-        Ok(Ticket::new(Some(Arc::clone(&job.handed))))
+        Ok(Ticket::new(Some(job.latest())))
     }
 
     /// Ends when the call has each decision that it went on without.

@@ -145,7 +145,8 @@ impl Permit {
     ///
     /// What has been [recorded](Self::record) above the charges is charged first. Without a settlement
     /// the charge stands. The call's slots last one lease, unless it is [resumed](crate::Limiter::resume).
-    /// A call has one ticket, so a resumed permit gives the same one again. It works while Redis fails.
+    /// A call has one ticket, so a resumed permit gives the same one again. If the call has been extended,
+    /// its text now says so: keep the newest, which settles rightly even if Redis loses its data. It works while Redis fails.
     ///
     /// # Errors
     ///

@@ -48,8 +48,12 @@ impl Books {
         Self { is_settled: true, ..Self::default() }
     }
 
-    /// Returns whether they are still as their ticket has them.
-    pub(super) fn are_unchanged(&self) -> bool {
+    pub(super) fn total(&self) -> u64 {
+        self.charges.iter().map(|line| line.entry.amount).sum()
+    }
+
+    /// Returns whether they have never been in a store.
+    pub(super) fn are_new(&self) -> bool {
         self.changes.is_empty()
     }
 

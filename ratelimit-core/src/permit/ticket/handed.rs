@@ -24,6 +24,7 @@ const FAILURE_MODES: [Option<OnStoreFailure>; 4] =
 /// This is more than a context can hold.
 const MAX_FIELDS: usize = 512;
 
+#[derive(Clone)]
 pub(crate) struct Handed {
     pub(in crate::permit) id: u128,
     /// This is by the store's clock.

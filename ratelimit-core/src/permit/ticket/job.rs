@@ -94,6 +94,15 @@ impl Job {
         Ledger::of(&self.counters, self.work.lock().seen.charges.iter().copied())
     }
 
+    /// Returns the call with its latest books, which stand in for the store's if that loses them.
+    pub(in crate::permit) fn latest(&self) -> Arc<Handed> {
+        let books = self.work.lock().seen.clone();
+        if books.total() <= self.handed.books.total() {
+            return Arc::clone(&self.handed);
+        }
+        Arc::new(Handed { books, ..Handed::clone(&self.handed) })
+    }
+
     pub(crate) fn items(&self) -> impl Iterator<Item = Item> {
         self.counters.iter().flatten().map(|(item, _)| *item)
     }
@@ -205,7 +214,7 @@ impl Job {
         let lifetime =
             (self.handed.deadline + GRACE).saturating_sub(self.backend.moment().date()).max(MARGIN);
         // The first change to the books makes the ticket's pending charges, and so undoes its checks.
-        let unanswered = self.handed.unanswered.iter().filter(|_| seen.are_unchanged());
+        let unanswered = self.handed.unanswered.iter().filter(|_| seen.are_new());
         let guard = Guard {
             undo: unanswered.filter_map(|charge| charge.undo(&self.counters)).collect(),
             name: NoteName::Ticket(self.handed.id),

@@ -98,9 +98,11 @@ impl fmt::Debug for Ticket {
     }
 }
 
+/// Tickets of one call are equal, though a later one has its extensions in its text.
 impl PartialEq for Ticket {
     fn eq(&self, other: &Self) -> bool {
-        self.text == other.text
+        let id = |ticket: &Self| ticket.handed.as_ref().map(|handed| handed.id);
+        id(self) == id(other)
     }
 }
 
