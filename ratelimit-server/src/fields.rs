@@ -50,7 +50,7 @@ impl<'a> Fields<'a> {
     pub(crate) fn add_bytes(&mut self, name: Cow<'a, str>, value: &'a [u8]) -> Result<(), Problem> {
         match value.trim_ascii() {
             [] => Ok(()),
-            value => self.add(name, Some(String::from_utf8_lossy(value))),
+            value => self.add(name, Some(text(value))),
         }
     }
 
@@ -58,4 +58,9 @@ impl<'a> Fields<'a> {
     pub(crate) fn over(&self, base: RateContext) -> RateContext {
         self.fields.iter().fold(base, |context, (name, value)| context.with(name, value))
     }
+}
+
+/// Returns any bytes as text. Nearly all are UTF-8, for which this is the quicker way.
+pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }

@@ -24,6 +24,7 @@ use ratelimit_core::Limiter;
 use tokio::net::TcpListener;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::prelude::*;
 
 use crate::arguments::Arguments;
 use crate::meter::Destination;
@@ -42,6 +43,9 @@ async fn main() -> ExitCode {
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
         .log_internal_errors(false)
+        .finish()
+        // Below this level, the libraries log URLs and headers, which hold secrets.
+        .with(LevelFilter::INFO)
         .init();
     match run(arguments).await {
         Ok(()) => ExitCode::SUCCESS,
@@ -74,9 +78,7 @@ async fn run(arguments: Arguments) -> Result<(), String> {
         .merge(json::routes())
         .merge(gateway::routes())
         .merge(monitoring::routes(metrics))
-        .fallback(async || {
-            Problem::new(Cause::Path, "there is nothing at this path: see /openapi.json")
-        })
+        .fallback(problem::no_such_path)
         .method_not_allowed_fallback(async || {
             Problem::new(Cause::Method, "this path takes another method: see `Allow`")
         })
@@ -99,10 +101,14 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
 
     let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
     Ok(async move {
-        tokio::select! {
-            _ = term.recv() => {}
-            _ = int.recv() => {}
+        loop {
+            tokio::select! {
+                _ = term.recv() => break,
+                _ = int.recv() => break,
+                _ = hangup.recv() => tracing::info!("SIGHUP does nothing, since the files reload when they change"),
+            }
         }
     })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use axum::Json;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use parking_lot::Mutex;
 use ratelimit_core::Error;
@@ -82,42 +82,46 @@ impl Problem {
 
     /// Returns what a gateway is to tell its client, who is a stranger. The detail goes to the log instead.
     pub(crate) fn refuse(self, protocol: Protocol) -> Response {
-        self.report(protocol, &self.detail);
+        report(protocol, self.cause, &self.detail);
         let status = match self.cause {
             Cause::Token => StatusCode::UNAUTHORIZED,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         response(status, "the rate limiter could not take this request: its log says why".into())
     }
+}
 
-    /// Counts and logs a mistake.
-    pub(crate) fn report(&self, protocol: Protocol, message: &str) {
-        /// When each kind was last logged, and how many have not been since.
-        static LOGGED: Mutex<BTreeMap<(Protocol, Cause), (Option<Instant>, u64)>> =
-            Mutex::new(BTreeMap::new());
-        let label = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
-        let kind = (protocol, self.cause);
-        let (protocol, cause) = (label(&protocol), label(&self.cause));
-        metrics::counter!("ratelimit_server_mistakes_total", "protocol" => protocol.clone(), "cause" => cause.clone()).increment(1);
-        let mut logged = LOGGED.lock();
-        let (last, unlogged) = logged.entry(kind).or_default();
-        if last.is_some_and(|last| last.elapsed() < QUIET) {
-            *unlogged += 1;
-            return;
-        }
-        *last = Some(Instant::now());
-        let suppressed = std::mem::take(unlogged);
-        drop(logged);
-        tracing::error!(protocol, cause, suppressed, "{message}");
+/// Counts and logs a mistake.
+pub(crate) fn report(protocol: Protocol, cause: Cause, message: &str) {
+    /// When each kind was last logged, and how many have not been since.
+    static LOGGED: Mutex<BTreeMap<(Protocol, Cause), (Option<Instant>, u64)>> =
+        Mutex::new(BTreeMap::new());
+    let label = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
+    let kind = (protocol, cause);
+    let (protocol, cause) = (label(&protocol), label(&cause));
+    metrics::counter!("ratelimit_server_mistakes_total", "protocol" => protocol.clone(), "cause" => cause.clone()).increment(1);
+    let mut logged = LOGGED.lock();
+    let (last, unlogged) = logged.entry(kind).or_default();
+    if last.is_some_and(|last| last.elapsed() < QUIET) {
+        *unlogged += 1;
+        return;
     }
+    *last = Some(Instant::now());
+    let suppressed = std::mem::take(unlogged);
+    drop(logged);
+    tracing::error!(protocol, cause, suppressed, "{message}");
 }
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         if let Some(field) = error.missing_field() {
             let policy = error.policy().unwrap_or_default();
-            let field = if field == "client_id" { "client_id`, `user` or `ip" } else { field };
-            let remedy = "send it, and if a caller may have none, send null or have a gateway's file list it in `optional`";
+            let remedy = match field {
+                "client_id" => "send it, or `user`, or for a caller with neither `ip`",
+                _ => {
+                    "send it, and if a caller may have none, send null or have a gateway's file list it in `optional`"
+                }
+            };
             return Self::new(
                 Cause::Field,
                 format!("the policy `{policy}` needs the field `{field}`: {remedy}"),
@@ -137,7 +141,7 @@ impl From<Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         if self.cause != Cause::Unavailable {
-            self.report(Protocol::Json, "a request was a mistake, and its answer says why");
+            report(Protocol::Json, self.cause, "a request was a mistake, and its answer says why");
         }
         response(self.cause.status(), self.detail)
     }
@@ -160,6 +164,22 @@ fn response(status: StatusCode, detail: String) -> Response {
 }
 
 /// Returns the start of a caller's text, in quotes and with its control characters escaped.
+///
+/// It ends at any `=`, since a slip in a gateway's URL can put `token=` in a name or a path.
 pub(crate) fn quoted(text: &str) -> String {
-    format!("{:?}", text.chars().take(MOST_QUOTED).collect::<String>())
+    format!(
+        "{:?}",
+        text.chars().take_while(|letter| *letter != '=').take(MOST_QUOTED).collect::<String>()
+    )
+}
+
+/// Answers a path that nothing serves. A gateway drops the answer, so the log names the path.
+pub(crate) async fn no_such_path(uri: Uri) -> Response {
+    let is_auth = ["/v1/auth", "/v1/nginx"].iter().any(|start| uri.path().starts_with(start));
+    let detail = format!(
+        "there is nothing at the path {}: see /openapi.json, or in forward auth use /v1/auth/POLICY",
+        quoted(uri.path())
+    );
+    report(if is_auth { Protocol::Auth } else { Protocol::Json }, Cause::Path, &detail);
+    response(Cause::Path.status(), detail)
 }

@@ -1,6 +1,7 @@
 //! What every request is served with, and the rules that keep it safe as it starts.
 
 use std::convert::Infallible;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -37,8 +38,7 @@ impl Service {
         let read = move |text: &str, old: Option<&Policies>| Policies::read(text, has_meter, old);
         let policies = Reloading::start("policies", &arguments.policies, read)?;
         let tokens = arguments.tokens.as_ref();
-        let tokens =
-            tokens.map(|path| Reloading::start("tokens", path, |text, _| Tokens::read(text)));
+        let tokens = tokens.map(|path| Reloading::start("tokens", path, Tokens::read));
         if !arguments.is_loopback() && tokens.is_none() && !arguments.no_auth {
             return Err(format!(
                 "anyone who can reach {} could spend and reset budgets: add --tokens FILE, or else --no-auth",
@@ -75,7 +75,7 @@ impl Service {
     pub(crate) async fn decide(
         &self,
         accept: Option<&HeaderValue>,
-        calls: impl Future<Output = Result<(), Error>>,
+        calls: Pin<&mut impl Future<Output = Result<(), Error>>>,
     ) -> Result<Decision, Problem> {
         let mut outcome = Ok(None);
         let mut request = Request::new(async {

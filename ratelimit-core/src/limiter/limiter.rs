@@ -92,8 +92,9 @@ impl Limiter {
 
     /// Like [`check`](Self::check), for a caller that needs its answer within `longest`.
     ///
-    /// It ignores the policy's `wait`. A call that Redis has not decided by then is shed, as from a
-    /// backlog: it runs under `allow` or in shadow mode, and is otherwise [unavailable](Error::is_unavailable).
+    /// It gives no permit, so the charge stands and no slot is held. It ignores the policy's `wait`.
+    /// A call that Redis has not decided by then is shed, as from a backlog: it
+    /// runs under `allow` or in shadow mode, and is otherwise [unavailable](Error::is_unavailable).
     ///
     /// # Errors
     ///
@@ -107,15 +108,15 @@ impl Limiter {
         policy: &Policy,
         context: &RateContext,
         longest: Duration,
-    ) -> Result<Permit, Error> {
+    ) -> Result<(), Error> {
         let call = policy.call();
-        let Some(engine) = self.engine_for(call.definition) else { return Ok(Permit::EMPTY) };
-        let call = &Call { options: call.options.direct().wait_millis(0), ..call };
-        let decided = tokio::time::timeout(longest, engine.run(call, context.into())).await;
-        match decided {
-            Ok(decision) => decision,
-            Err(_) => Box::pin(engine.shed(call, context)).await,
+        let Some(engine) = self.engine_for(call.definition) else { return Ok(()) };
+        let call = &Call { options: call.options.wait_millis(0), ..call };
+        if let Ok(decision) = tokio::time::timeout(longest, engine.run(call, context.into())).await
+        {
+            return decision.map(Permit::release);
         }
+        Box::pin(engine.shed(call, context)).await.map(Permit::release)
     }
 
     /// Reads where the caller stands with each limit, exhausted or not, and charges nothing.

@@ -4,6 +4,6 @@ mod policies;
 mod reloading;
 mod tokens;
 
-pub(crate) use self::policies::{Policies, TOKEN_HEADER};
+pub(crate) use self::policies::{Policies, Served, TOKEN_HEADER};
 pub(crate) use self::reloading::Reloading;
 pub(crate) use self::tokens::{Right, Tokens, without_bearer};

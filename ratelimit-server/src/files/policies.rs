@@ -43,6 +43,8 @@ pub(crate) struct Policies {
 pub(crate) struct Served {
     pub(crate) policy: Policy,
     pub(crate) has_slots: bool,
+    /// What a call costs unless it says. This is 1 if the policy reads it from a field.
+    pub(crate) cost: u64,
     /// What it has that a gateway cannot serve, if anything.
     not_for_gateways: Option<&'static str>,
 }
@@ -62,8 +64,8 @@ impl Policies {
             });
             Flaw { line, problem }
         };
-        let written: Written =
-            toml::from_str(file).map_err(|error| flaw(error.span(), error.message().into()))?;
+        let written: Written = toml::from_str(file)
+            .map_err(|error| flaw(error.span(), with_remedy(error.message())))?;
         let mut policies = Self {
             by_name: BTreeMap::new(),
             loaded: old.map(|old| old.loaded.clone()).unwrap_or_default(),
@@ -80,6 +82,14 @@ impl Policies {
                 policies
                     .add_header(field.get_ref(), name, is_secret)
                     .map_err(|problem| flaw(Some(field.span()), problem))?;
+            }
+        }
+        for field in written.optional.iter().map(|field| field.get_ref().trim()) {
+            let has_header = policies.headers.iter().any(|header| header.field == field);
+            if !has_header && field != "ip" && !policies.headers.is_empty() {
+                tracing::warn!(
+                    "the optional field `{field}` has no header, so in forward auth no limit on it applies: add it to `headers`"
+                );
             }
         }
         for policy in written.policy {
@@ -130,7 +140,11 @@ impl Policies {
         let not_for_gateways =
             features.into_iter().find_map(|(feature, is_used)| is_used.then_some(feature));
         self.loaded.entry(name.clone()).or_default().extend(policy.limit_ids().map(Into::into));
-        match self.by_name.insert(name.clone(), Served { policy, has_slots, not_for_gateways }) {
+        let cost = described.option("cost").and_then(|cost| cost.parse().ok()).unwrap_or(1);
+        match self
+            .by_name
+            .insert(name.clone(), Served { policy, has_slots, cost, not_for_gateways })
+        {
             Some(_) => Err(format!(
                 "two policies have the name `{name}`: rename one, or join their limits"
             )),
@@ -143,9 +157,9 @@ impl Policies {
     }
 
     /// A gateway never says how a request ended, and asks about strangers.
-    pub(crate) fn for_gateway(&self, name: &str) -> Result<&Policy, Problem> {
+    pub(crate) fn for_gateway(&self, name: &str) -> Result<&Served, Problem> {
         let served = self.find(name)?;
-        let Some(feature) = served.not_for_gateways else { return Ok(&served.policy) };
+        let Some(feature) = served.not_for_gateways else { return Ok(served) };
         let remedy =
             "give the gateway another policy, and check this one from the service, in JSON";
         Err(Problem::new(
@@ -167,6 +181,18 @@ impl Policies {
             quoted(id)
         );
         Err(Problem::new(Cause::Policy, detail))
+    }
+}
+
+/// Adds the remedy to the parser's words for two slips that TOML invites.
+fn with_remedy(message: &str) -> String {
+    let is_misplaced = |key: &&str| message.starts_with(&format!("unknown key `{key}`"));
+    match ["optional", "headers", "secret_headers"].into_iter().find(is_misplaced) {
+        Some(key) => format!("`{key}` is inside a policy: move it above the first `[[policy]]`"),
+        None if message == "invalid type: map, expected a sequence" => {
+            format!("{message}: start each policy with `[[policy]]`")
+        }
+        None => message.into(),
     }
 }
 

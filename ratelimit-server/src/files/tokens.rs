@@ -16,7 +16,8 @@ pub(crate) enum Right {
 }
 
 impl Tokens {
-    pub(crate) fn read(text: &str) -> Result<Self, Flaw> {
+    /// A file that replaces an `old` one may have no token, so that the last can be revoked.
+    pub(crate) fn read(text: &str, old: Option<&Self>) -> Result<Self, Flaw> {
         let mut tokens = Vec::new();
         for (line, text) in (1..).zip(text.lines()) {
             let flaw = |problem: &str| Err(Flaw { line: Some(line), problem: problem.into() });
@@ -42,7 +43,7 @@ impl Tokens {
             }
             tokens.push((Sha256::digest(token).into(), right));
         }
-        if tokens.is_empty() {
+        if tokens.is_empty() && old.is_none() {
             return Err(Flaw {
                 line: None,
                 problem: "it has no token: make one with `openssl rand -hex 32`".into(),

@@ -5,17 +5,19 @@ use std::borrow::Cow;
 use ratelimit_core::{Policy, RateContext};
 
 use super::messages::{Descriptor, RateLimitRequest};
-use crate::fields::Fields;
-use crate::files::Policies;
-use crate::problem::{Cause, Problem};
+use crate::fields::{Fields, text};
+use crate::files::{Policies, Served};
+use crate::problem::{Cause, Problem, quoted};
 
 pub(super) const MAX_DESCRIPTORS: usize = 64;
 
 pub(super) struct Call<'a> {
-    pub(super) policy: &'a Policy,
+    pub(super) served: &'a Served,
     pub(super) context: RateContext,
-    /// The `hits_addend` of each descriptor that is no report, if it has one.
-    costs: Vec<Option<u64>>,
+    /// The largest cost of the descriptors that are no reports, if there are any.
+    cost: Option<u64>,
+    /// Whether any of those has a `hits_addend`.
+    is_cost_given: bool,
     /// The id of each limit that is reported on, with the sum of its reports.
     pub(super) reports: Vec<(String, u64)>,
 }
@@ -38,16 +40,15 @@ impl<'a> Call<'a> {
         }
         let mut calls = Vec::<(Self, Fields<'_>)>::new();
         for descriptor in &request.descriptors {
-            let name = only(descriptor, "policy")?
-                .unwrap_or_else(|| String::from_utf8_lossy(&request.domain));
+            let name = only(descriptor, "policy")?.unwrap_or_else(|| text(&request.domain));
             let at = calls
                 .iter()
-                .position(|(call, _)| call.policy.name() == name)
+                .position(|(call, _)| call.served.policy.name() == name)
                 .unwrap_or(calls.len());
             if at == calls.len() {
-                let (policy, context) = (file.for_gateway(&name)?, file.optional.clone());
+                let (served, context) = (file.for_gateway(&name)?, file.optional.clone());
                 calls.push((
-                    Self { policy, context, costs: Vec::new(), reports: Vec::new() },
+                    Self { served, context, cost: None, is_cost_given: false, reports: Vec::new() },
                     Fields::default(),
                 ));
             }
@@ -57,7 +58,7 @@ impl<'a> Call<'a> {
                 match &entry.key[..] {
                     b"policy" | b"report" => {}
                     b"remote_address" => fields.add_bytes("ip".into(), &entry.value)?,
-                    key => fields.add_bytes(String::from_utf8_lossy(key), &entry.value)?,
+                    key => fields.add_bytes(text(key), &entry.value)?,
                 }
             }
         }
@@ -83,9 +84,18 @@ impl<'a> Call<'a> {
         // A request's 0 is none, and a descriptor's is 0.
         let cost = descriptor.hits_addend.or((request_cost > 0).then_some(request_cost.into()));
         let Some(id) = only(descriptor, "report")? else {
-            self.costs.push(cost);
+            self.cost = self.cost.max(cost.or(Some(self.served.cost)));
+            self.is_cost_given |= cost.is_some();
             return Ok(());
         };
+        let policy = &self.served.policy;
+        if !policy.limit_ids().any(|other| other == id) {
+            let (name, ids) = (policy.name(), policy.limit_ids().collect::<Vec<_>>().join("`, `"));
+            return Err(Problem::new(
+                Cause::Invalid,
+                format!("`{name}` has no limit {} to report on: use one of `{ids}`", quoted(&id)),
+            ));
+        }
         match self.reports.iter_mut().find(|(other, _)| *other == id) {
             Some((_, sum)) => *sum = sum.saturating_add(cost.unwrap_or(1)),
             None => self.reports.push((id.into(), cost.unwrap_or(1))),
@@ -93,15 +103,15 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
-    /// Returns the policy to check, unless there are only reports. It keeps its own cost if Envoy gives none.
-    pub(super) fn check(&self) -> Option<Cow<'a, Policy>> {
-        let largest = self.costs.iter().map(|cost| cost.unwrap_or(1)).max()?;
-        let is_given = self.costs.iter().any(Option::is_some);
-        Some(if is_given {
-            Cow::Owned(self.policy.with_cost(largest))
-        } else {
-            Cow::Borrowed(self.policy)
-        })
+    pub(super) fn is_check(&self) -> bool {
+        self.cost.is_some()
+    }
+
+    /// Returns the policy with the cost that Envoy has given, if it has.
+    pub(super) fn costed(&self) -> Option<Box<Policy>> {
+        self.cost
+            .filter(|_| self.is_cost_given)
+            .map(|cost| self.served.policy.with_cost(cost).into())
     }
 }
 
@@ -116,5 +126,5 @@ fn only<'a>(descriptor: &'a Descriptor, key: &str) -> Result<Option<Cow<'a, str>
             format!("a descriptor has two values of `{key}`: give each its own descriptor"),
         ));
     }
-    Ok(first.map(|value| String::from_utf8_lossy(value)))
+    Ok(first.map(|value| text(value)))
 }

@@ -1,5 +1,6 @@
 //! Envoy's rate limit service. Envoy admits on an error or a late answer, so every refusal is a timely `OVER_LIMIT`.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,14 +18,14 @@ use super::descriptors::{Call, MAX_DESCRIPTORS};
 use super::grpc;
 use super::messages::{Entry, RateLimitRequest, RateLimitResponse};
 use crate::files::{Right, without_bearer};
-use crate::problem::{Cause, Problem, Protocol};
+use crate::problem::{self, Cause, Problem, Protocol};
 use crate::service::Service;
 
 /// The least time that is left for the answer's way back, unless that is over half of all.
 const WAY_BACK: Duration = Duration::from_millis(5);
 /// The limiter's own timeouts end every call long before this.
 const NO_TIMEOUT: Duration = Duration::from_secs(3600);
-const SHED: &str = "Redis had not decided a call just before Envoy's deadline, so the call was shed: raise the \
+const SHED: &str = "a call reached Envoy's deadline, and was shed unless it had been decided: raise the \
                     `timeout` of Envoy's rate limit filter above RATE_LIMIT_TIMEOUT";
 
 pub(super) async fn answer(
@@ -81,24 +82,24 @@ async fn decide(
     let file = service.policies.get();
     let calls = Call::all(&request, &file)?;
     // What is reported has been used, so it is charged whatever becomes of the checks.
-    let both = async {
-        let (checked, reported) =
-            join(check(service, &calls, deadline), report(service, &calls, deadline)).await;
+    let both = pin!(async {
+        let reported = report(service, &calls, deadline);
+        let (checked, reported) = join(pin!(check(service, &calls, deadline)), reported).await;
         reported.and(checked)
-    };
+    });
     Ok(service.decide(None, both).await?.response)
 }
 
 async fn check(service: &Service, calls: &[Call<'_>], deadline: Instant) -> Result<(), Error> {
     for call in calls {
-        let Some(policy) = call.check() else { continue };
-        let left = deadline.saturating_duration_since(Instant::now());
-        let outcome = service.limiter.check_within(&policy, &call.context, left).await;
-        let is_degraded = outcome
-            .as_ref()
-            .map_or_else(Error::is_unavailable, ratelimit_core::Permit::is_degraded);
-        if is_degraded && Instant::now() >= deadline {
-            Problem::new(Cause::Slow, "").report(Protocol::Envoy, SHED);
+        if !call.is_check() {
+            continue;
+        }
+        let (costed, left) = (call.costed(), deadline.saturating_duration_since(Instant::now()));
+        let policy = costed.as_deref().unwrap_or(&call.served.policy);
+        let outcome = service.limiter.check_within(policy, &call.context, left).await;
+        if Instant::now() >= deadline {
+            problem::report(Protocol::Envoy, Cause::Slow, SHED);
         }
         outcome?;
     }
@@ -108,11 +109,11 @@ async fn check(service: &Service, calls: &[Call<'_>], deadline: Instant) -> Resu
 /// A charge is on its way once it has been polled, so the deadline ends only the wait for it.
 async fn report(service: &Service, calls: &[Call<'_>], deadline: Instant) -> Result<(), Error> {
     let mut charges = Vec::new();
-    for Call { policy, context, reports, .. } in calls {
+    for Call { served, context, reports, .. } in calls {
         if !reports.is_empty() {
             charges.push(timeout_at(
                 deadline,
-                service.limiter.charge(policy, context, reports.clone()),
+                service.limiter.charge(&served.policy, context, reports.clone()),
             ));
         }
     }

@@ -1,5 +1,6 @@
 //! Forward auth: the gateway names the policies in the path, and admits the request on a 200.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
@@ -8,7 +9,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::Response;
 use percent_encoding::percent_decode_str;
-use ratelimit_core::RateContext;
+use ratelimit_core::{Policy, RateContext};
 use sha2::{Digest, Sha256};
 
 use crate::fields::Fields;
@@ -64,8 +65,12 @@ async fn decide(service: &Service, names: &str, request: &Parts) -> Result<Respo
             format!("a path names over {MAX_POLICIES} policies: name fewer"),
         ));
     }
-    let policies: Vec<_> =
-        names.split(',').map(|name| file.for_gateway(name.trim())).collect::<Result<_, _>>()?;
+    let mut policies = Vec::<&Policy>::new();
+    for name in names.split(',').map(str::trim) {
+        if policies.iter().all(|earlier| earlier.name() != name) {
+            policies.push(&file.for_gateway(name)?.policy);
+        }
+    }
     let context = context(service, &file, headers)?;
     let calls = async {
         for policy in &policies {
@@ -73,7 +78,7 @@ async fn decide(service: &Service, names: &str, request: &Parts) -> Result<Respo
         }
         Ok(())
     };
-    Ok(service.decide(headers.get(ACCEPT), calls).await?.response)
+    Ok(service.decide(headers.get(ACCEPT), pin!(calls)).await?.response)
 }
 
 fn context(

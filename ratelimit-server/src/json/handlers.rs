@@ -1,5 +1,6 @@
 //! One function for each operation. The comments here are the descriptions in the `OpenAPI` document.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,36 +47,35 @@ pub(super) async fn check(
         };
         Ok(())
     };
-    let decision = service.decide(None, call).await?;
+    let decision = service.decide(None, pin!(call)).await?;
     Ok(Json(verdict.decided(decision)))
 }
 
 /// Charge a running call more, all or nothing, and renew its slots
 ///
-/// Refused or not, the ticket stays good. With no costs it only renews the slots.
+/// Refused or not, the ticket stays good. Go on with the one in the answer, which has the extension in it. With no costs it only renews the slots.
 #[utoipa::path(post, path = "/v1/extend", request_body = TicketCosts, responses((status = 200, description = "The verdict.", body = Verdict)))]
 pub(super) async fn extend(
     State(service): State<Arc<Service>>,
     Asked(TicketCosts { ticket, costs }): Asked<TicketCosts>,
 ) -> Answer<Verdict> {
     check_ticket(&service, &ticket, true)?;
-    let mut verdict = Verdict::default();
+    let mut verdict = Verdict::default().with_ticket(ticket.clone());
     let call = async {
         let permit = service.limiter.resume(&ticket).await?;
         let extended = if costs.0.is_empty() { Ok(()) } else { permit.extend(costs.0).await };
-        verdict = Verdict::of(&permit);
         // This renews the slots. The ticket keeps its deadline.
-        permit.hand_over(Duration::ZERO).await?;
+        verdict = Verdict::of(&permit).with_ticket(permit.hand_over(Duration::ZERO).await?);
         extended
     };
-    let decision = service.decide(None, call).await?;
-    Ok(Json(verdict.with_ticket(ticket).decided(decision)))
+    let decision = service.decide(None, pin!(call)).await?;
+    Ok(Json(verdict.decided(decision)))
 }
 
 /// Replace a call's charges with its true costs, and free its slots
 ///
 /// A limit that is not named keeps its charge. The first settlement wins, so it is safe to repeat.
-#[utoipa::path(post, path = "/v1/settle", request_body = TicketCosts, responses((status = 200, description = "It is settled.", body = Done)))]
+#[utoipa::path(post, path = "/v1/settle", request_body = TicketCosts, responses((status = 200, description = "It is settled, or will be once Redis is back.", body = Done)))]
 pub(super) async fn settle(
     State(service): State<Arc<Service>>,
     Asked(TicketCosts { ticket, costs }): Asked<TicketCosts>,
@@ -86,7 +86,7 @@ pub(super) async fn settle(
 }
 
 /// Charge a cost that is learnt afterwards, even past the limit
-#[utoipa::path(post, path = "/v1/charge", request_body = Charge, responses((status = 200, description = "It is charged.", body = Charged)))]
+#[utoipa::path(post, path = "/v1/charge", request_body = Charge, responses((status = 200, description = "It is charged, or without a key will be once Redis is back.", body = Charged)))]
 pub(super) async fn charge(
     State(service): State<Arc<Service>>,
     Asked(asked): Asked<Charge>,

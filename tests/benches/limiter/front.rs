@@ -1,4 +1,4 @@
-//! The server's own gRPC front, around another handler. Limitador's peer uses this file too.
+//! The server's own gRPC front, around another handler. `empty-front` and Limitador's peer are built on it.
 
 #[path = "../../../ratelimit-server/src/gateway/grpc.rs"]
 mod grpc;

@@ -5,13 +5,13 @@
 #![expect(clippy::cast_precision_loss, reason = "counts here are far below 2^53")]
 
 mod build;
-#[path = "../../../ratelimit-server/src/connections.rs"]
-mod connections;
-mod front;
 mod http;
 mod instructions;
 mod load;
 mod memory;
+#[path = "../../../ratelimit-server/src/gateway/messages.rs"]
+#[expect(dead_code, reason = "a client needs only the request")]
+mod messages;
 mod overrides;
 mod peer;
 mod redis;
@@ -62,7 +62,6 @@ const PARTS: &[Part] = &[
 fn main() {
     instructions::run_if_child();
     overrides::run_if_child();
-    server::run_if_child();
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let names = PARTS.iter().map(|(name, _)| *name).collect::<Vec<_>>();
     if let Some(unknown) = chosen.iter().find(|word| !names.contains(&word.as_str())) {

@@ -10,32 +10,28 @@ use axum::http::{Request, Uri};
 use futures_util::future::join_all;
 use h2::client::SendRequest;
 use prost::Message;
-use ratelimit_tests::{Port, Redis, Replica, ReplicaBuilder, eventually};
+use ratelimit_tests::{Port, Redis, ReplicaBuilder, eventually};
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
-use crate::front::messages::{Descriptor, Entry, PATH, RateLimitRequest};
+use crate::messages::{Descriptor, Entry, PATH, RateLimitRequest};
 use crate::peer::limitador_program;
 use crate::report::Report;
 use crate::rig::CONCURRENCY;
 use crate::workload::{PLENTY, race, runtime};
 
-/// Holds a port, in the child process that serves the front with nothing behind it.
-const CHILD: &str = "BENCH_EMPTY_FRONT";
 const FIELDS: [&str; 3] = ["user", "project", "tenant"];
 const CALLERS: usize = 10_000;
 const CALLS: usize = 3 * CALLERS;
+/// With the default of 64 kB, answers would wait for the client.
+const WINDOW: u32 = 16 << 20;
 const PACED_MILLIS: u32 = 5_000;
 
 pub(crate) fn speed(report: &mut Report) {
     let (limitador, redis) = (limitador_program(), [Redis::start(), Redis::start()]);
     let ours = [replica().start(), replica().redis(&redis[0].url()).start()];
-    let empty = Front::start(|port| {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command.env(CHILD, port);
-        command
-    });
+    let empty = Front::start(&mut Command::new(env!("CARGO_BIN_EXE_empty-front")), None);
     let [memory, on_redis] = ours.each_ref().map(|replica| Client::new(replica.address(), CALLERS));
     let nothing = Client::new(empty.address(), CALLERS);
     let [in_memory, least] = race([&mut || memory.round(CALLS), &mut || nothing.round(CALLS)]);
@@ -54,11 +50,7 @@ pub(crate) fn speed(report: &mut Report) {
     for (store, client, url) in
         [("in memory", &memory, None), ("on Redis", &on_redis, Some(redis[1].url()))]
     {
-        let front = Front::start(|port| {
-            let mut command = Command::new(&program);
-            command.args(["serve", port]).args(&url);
-            command
-        });
+        let front = Front::start(Command::new(&program).arg("serve"), url.as_deref());
         let peer = Client::new(front.address(), CALLERS);
         let [ours, theirs] = race([&mut || client.round(CALLS), &mut || peer.round(CALLS)]);
         report.contest(&format!("The server, {store}"), ours, "Limitador", theirs);
@@ -88,15 +80,6 @@ pub(crate) fn size(_: &mut Report) {
     }
 }
 
-/// Serves until it is killed, if this process is a child of [`speed`].
-pub(crate) fn run_if_child() {
-    if let Ok(port) = std::env::var(CHILD) {
-        Runtime::new()
-            .unwrap()
-            .block_on(crate::front::serve(port.parse().unwrap(), |_| async { true }));
-    }
-}
-
 fn replica() -> ReplicaBuilder {
     let limits =
         FIELDS.map(|field| format!("{{ per = '{field}', window = '5m', number = {PLENTY} }}"));
@@ -108,9 +91,9 @@ fn replica() -> ReplicaBuilder {
 struct Front(Child, Port);
 
 impl Front {
-    fn start(command: impl FnOnce(&str) -> Command) -> Self {
+    fn start(command: &mut Command, redis: Option<&str>) -> Self {
         let port = Port::reserve();
-        Self(command(&port.number().to_string()).spawn().unwrap(), port)
+        Self(command.arg(port.number().to_string()).args(redis).spawn().unwrap(), port)
     }
 
     fn address(&self) -> SocketAddr {
@@ -158,7 +141,11 @@ impl Client {
         let connect = async |()| {
             let stream = TcpStream::connect(self.address).await.unwrap();
             stream.set_nodelay(true).unwrap();
-            let (client, connection) = h2::client::handshake(stream).await.unwrap();
+            let (client, connection) = h2::client::Builder::new()
+                .initial_connection_window_size(WINDOW)
+                .handshake(stream)
+                .await
+                .unwrap();
             tokio::spawn(connection);
             client
         };
@@ -180,9 +167,12 @@ impl Client {
                 client.ready().await.unwrap().send_request(head, false).unwrap();
             body.send_data(message, true).unwrap();
             let mut body = response.await.unwrap().into_body();
-            let data = body.data().await.unwrap().unwrap();
-            assert_eq!(data[5..7], [8, 1], "the code is not OK");
-            body.flow_control().release_capacity(data.len()).unwrap();
+            let mut answer = Vec::new();
+            while let Some(data) = body.data().await.transpose().unwrap() {
+                body.flow_control().release_capacity(data.len()).unwrap();
+                answer.extend_from_slice(&data);
+            }
+            assert_eq!(answer[5..7], [8, 1], "the code is not OK");
             body.trailers().await.unwrap();
         }
     }

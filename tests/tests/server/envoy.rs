@@ -84,9 +84,9 @@ async fn a_requests_0_is_no_cost_given_and_a_descriptors_is_0() {
     let named = || descriptor(&[ADA, &[("policy", "export")]].concat());
     for (request, total) in [
         (request("export", [costing(0, ADA)]), 0),
-        (request("export", [costing(0, ADA), descriptor(ADA)]), 1),
-        (request("other", [named()]), 3),
-        (RateLimitRequest { hits_addend: 1, ..request("export", [descriptor(ADA)]) }, 4),
+        (request("export", [costing(0, ADA), descriptor(ADA)]), 2),
+        (request("other", [named()]), 4),
+        (RateLimitRequest { hits_addend: 1, ..request("export", [descriptor(ADA)]) }, 5),
     ] {
         assert!(admits(&replica, request).await);
         assert_eq!(ada_used(&replica).await, [total; 2]);
@@ -116,7 +116,7 @@ async fn every_mistake_is_over_limit_and_charges_nothing() {
         request("export", [descriptor(&[("user", "ada")])]),
         request("export", vec![descriptor(ADA); 65]),
         request("export", [costing(u64::MAX, ADA)]),
-        request("export", [descriptor(&[ADA, &[("report", "tokns")]].concat())]),
+        with(descriptor(&[("report", "tokns")])),
         with(descriptor(&[("policy", "exprot")])),
         with(descriptor(&[("policy", "export"), ("policy", "chat")])),
         with(descriptor(&[("user", "bob")])),

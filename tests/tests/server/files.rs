@@ -58,7 +58,11 @@ fn a_bad_file_is_refused_with_its_line() {
         (EXPORT.replace("[[policy]]", "[[policies]]"), "line 2: unknown field `policies`"),
         (EXPORT.replace("\"export\"", "“export”"), "line 3"),
         (EXPORT.repeat(2), "line 6: two policies have the name `export`"),
-        (format!("{EXPORT}optional = [\"user\"]"), "line 5: unknown key `optional`"),
+        (
+            format!("{EXPORT}optional = [\"user\"]"),
+            "line 5: `optional` is inside a policy: move it",
+        ),
+        (EXPORT.replace("[[policy]]", "[policy]"), "start each policy with `[[policy]]`"),
         (before("optional = [\"a b\"]"), "line 2"),
         (before("headers = { user = \"X User\" }"), "line 2: \"X User\" is not a header's name"),
         (
@@ -158,4 +162,21 @@ async fn a_good_change_is_taken_and_after_a_bad_one_the_old_file_stays() {
     })
     .await;
     assert_eq!(post("settle", "new", json!({ "ticket": ticket })).await.status, 200);
+
+    replica.signal("HUP");
+    std::fs::write(replica.path("tokens.txt"), "# new").unwrap();
+    eventually("the last token is revoked", async || {
+        post("peek", "new", export("ada")).await.status == 401
+    })
+    .await;
+}
+
+#[test]
+fn an_optional_field_that_has_no_header_is_pointed_out() {
+    let file = format!("optional = ['user', 'ip']\nheaders = {{ usr = 'X-User' }}{EXPORT}");
+    let (code, _, log) = server(file).args(&["--check"]).run();
+    assert!(
+        code == 0 && log.contains("field `user` has no header") && !log.contains("`ip`"),
+        "{log}"
+    );
 }

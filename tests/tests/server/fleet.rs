@@ -8,7 +8,7 @@ use ratelimit_core::{Error, Limiter, RateContext, rate_limited};
 use ratelimit_tests::{Fetch, GENEROUS, Redis, Replica, eventually};
 use serde_json::{Value, json};
 
-use crate::{CHAT, EXPORT, export, org, server, used};
+use crate::{CHAT, EXPORT, billed_tokens, export, org, server, used};
 
 #[rate_limited(name = "export", window = "5m", per_project = 10, per_client_id = 5)]
 async fn export_project() -> Result<(), Error> {
@@ -158,4 +158,25 @@ async fn while_redis_is_frozen_under_load_the_bounds_hold_and_afterwards_all_is_
         })
         .await;
     }
+}
+
+#[tokio::test]
+#[cfg_attr(not(feature = "redis"), ignore = "run `scripts/test`")]
+async fn an_extended_call_is_billed_once_though_redis_loses_its_data() {
+    let redis = Redis::start();
+    let mut replica = server(CHAT).redis(&redis.url()).args(&["--meter", "-"]).start();
+    let mut verdict =
+        replica.call("check", json!({ "policy": "chat", "context": org(), "hold": "1h" })).await;
+    for _ in 0..2 {
+        verdict = replica
+            .call("extend", json!({ "ticket": verdict["ticket"], "costs": { "tokens": 100 } }))
+            .await;
+        redis.run(&["FLUSHALL"]);
+    }
+    replica
+        .call("settle", json!({ "ticket": verdict["ticket"], "costs": { "tokens": 530 } }))
+        .await;
+    replica.signal("TERM");
+    assert!(replica.wait().success());
+    assert_eq!(billed_tokens(&replica), 530);
 }

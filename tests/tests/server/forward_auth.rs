@@ -78,7 +78,7 @@ async fn any_method_gets_a_200_and_then_the_refusal() {
 async fn several_policies_apply_in_turn() {
     let replica = server(FILE).start();
     assert_eq!(
-        ask(&replica, "/v1/auth/login,export").header("x-project", "7").statuses(2).await,
+        ask(&replica, "/v1/auth/login,export,login").header("x-project", "7").statuses(2).await,
         [200, 429]
     );
     assert_eq!(used(&replica, "login", json!({ "ip": "203.0.113.9" })).await, [2]);

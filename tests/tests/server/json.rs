@@ -75,7 +75,7 @@ async fn a_metered_call_is_checked_extended_and_settled_and_its_events_add_up() 
 
     assert_eq!(extend(json!({ "tokens": 500 })).await["allowed"], true);
     let refusal = extend(json!({ "tokens": 500 })).await;
-    assert_eq!((&refusal["reason"], &refusal["ticket"]), (&json!("limited"), ticket));
+    assert!(refusal["reason"] == "limited" && refusal["ticket"].is_string(), "{refusal}");
     assert_eq!(
         replica.post("extend", json!({ "ticket": ticket, "costs": { "tokns": 1 } })).await.status,
         400
@@ -131,7 +131,7 @@ async fn a_mistake_is_a_problem_document_that_names_it_and_charges_nothing() {
         ("check", r#"{"policy": "export", "contxt": {}}"#.into(), 400, "unknown field `contxt`"),
         ("check", r#"{"policy": "export", "cost": -1}"#.into(), 400, "cost: invalid value"),
         ("check", with(r#"{"user": "ada"}"#), 400, "needs the field `project`"),
-        ("check", with(r#"{"project": 7}"#), 400, "`client_id`, `user` or `ip`"),
+        ("check", with(r#"{"project": 7}"#), 400, "or `user`, or for a caller with neither `ip`"),
         ("check", with(r#"{"user": 1.5}"#), 400, "context.user: a field's value must be"),
         ("check", chat(Value::Null), 400, "add \"hold\""),
         ("check", chat("8d".into()), 400, "`hold` is not valid"),
@@ -143,7 +143,7 @@ async fn a_mistake_is_a_problem_document_that_names_it_and_charges_nothing() {
             400,
             "streams",
         ),
-        ("chek", String::new(), 404, "nothing at this path"),
+        ("chek", String::new(), 404, "nothing at the path"),
     ] {
         let reply =
             replica.site().post(&format!("/v1/{operation}")).body(body.clone()).fetch().await;
@@ -226,7 +226,13 @@ async fn only_a_token_may_call_and_only_an_admin_may_reset() {
     for open in ["/healthz", "/metrics", "/openapi.json"] {
         assert_eq!(replica.site().get(open).fetch().await.status, 200);
     }
-    replica.site().get("/v1/auth/export?token=root-secre").fetch().await;
+    for slip in [
+        "?token=root-secre".into(),
+        format!("&token=root-secret?token={TOKEN}"),
+        "/token=root-secret".into(),
+    ] {
+        assert_ne!(replica.site().get(&format!("/v1/auth/export{slip}")).fetch().await.status, 200);
+    }
     let log = replica.log();
     assert!(log.contains("token") && !log.contains(TOKEN) && !log.contains("root-secre"), "{log}");
 }

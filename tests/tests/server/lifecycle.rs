@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::{CHAT, EXPORT, export, org, server, used};
+use crate::{CHAT, EXPORT, billed_tokens, export, org, server, used};
 
 /// Takes meter events while its status is a 2xx.
 struct Billing {
@@ -66,7 +66,8 @@ async fn stop(replica: &Replica) {
 #[tokio::test(flavor = "multi_thread")]
 async fn events_are_posted_until_they_get_a_2xx_also_after_sigterm() {
     let billing = Billing::answering(302).await;
-    let mut replica = server(CHAT).args(&["--meter", &billing.url()]).start();
+    let mut replica =
+        server(CHAT).env("RUST_LOG", "trace").args(&["--meter", &billing.url()]).start();
     spend(&replica, 40).await;
     for (status, next) in [("302", 500), ("500", 500)] {
         eventually(status, async || {
@@ -136,7 +137,5 @@ async fn what_it_owes_redis_is_delivered_before_it_exits() {
     redis.restart();
     assert!(replica.wait().success(), "{}", replica.log());
     assert_eq!(used(&start(&redis.url()), "chat", org()).await, [157, 2, 0]);
-    let (output, tokens) =
-        (replica.output(), |line: &str| line.parse::<Value>().unwrap()["costs"]["tokens"].as_i64());
-    assert_eq!(output.lines().filter_map(tokens).sum::<i64>(), 157);
+    assert_eq!(billed_tokens(&replica), 157);
 }

@@ -55,6 +55,12 @@ async fn used(replica: &Replica, policy: &str, context: Value) -> Vec<u64> {
         .collect()
 }
 
+/// Returns the sum of `tokens` in the events that a replica has printed.
+fn billed_tokens(replica: &Replica) -> i64 {
+    let tokens = |line: &str| line.parse::<Value>().unwrap()["costs"]["tokens"].as_i64();
+    replica.output().lines().filter_map(tokens).sum()
+}
+
 /// Returns how many mistakes of this cause a replica has counted.
 async fn mistakes(replica: &Replica, cause: &str) -> u64 {
     let (lines, label) = (replica.metrics().await, format!("cause=\"{cause}\""));
