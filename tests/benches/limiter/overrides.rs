@@ -120,10 +120,7 @@ pub(crate) fn run_if_child() {
 }
 
 fn peak_memory() -> String {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let kibibytes: f64 = line.trim_end_matches("kB").trim().parse().unwrap();
-    format!("{:.0} MB", kibibytes * 1024.0 / 1e6)
+    format!("{} MB", crate::report::megabytes(std::process::id(), "VmHWM:").unwrap())
 }
 
 /// Returns how long this process's threads have run.

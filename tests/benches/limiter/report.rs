@@ -59,6 +59,13 @@ impl Report {
     }
 }
 
+/// Returns a size from a process's status, such as `VmRSS:`, unless the process has ended.
+pub(crate) fn megabytes(process: u32, name: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let size = status.lines().find_map(|line| line.strip_prefix(name))?;
+    Some(size.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024 / 1_000_000)
+}
+
 fn time(nanos: f64) -> String {
     match nanos {
         ..100.0 => format!("{nanos:.1} ns"),

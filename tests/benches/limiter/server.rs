@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 
 use crate::messages::{Descriptor, Entry, PATH, RateLimitRequest};
 use crate::peer::limitador_program;
-use crate::report::Report;
+use crate::report::{Report, megabytes};
 use crate::rig::CONCURRENCY;
 use crate::workload::{PLENTY, race, runtime};
 
@@ -70,9 +70,7 @@ pub(crate) fn size(_: &mut Report) {
             if callers > 0 {
                 Client::new(replica.address(), callers).round(callers);
             }
-            let status = std::fs::read_to_string(format!("/proc/{}/status", replica.id())).unwrap();
-            let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-            resident.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024 / 1_000_000
+            megabytes(replica.id(), "VmRSS:").unwrap()
         });
         let work =
             format!("The server's memory {store}: at rest, with 10,000 callers, with 100,000");

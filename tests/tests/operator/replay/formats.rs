@@ -23,7 +23,7 @@ fn an_access_log_has_its_fields() {
         ["2001:db8::/64 x2", "203.0.113.9 x1", "ada [x] l x1"]
     );
     assert_eq!(callers("method+path:fixed:1m"), ["GET /a x1", "POST /a x1", "POST /b c x1"]);
-    assert_eq!(callers("agent:fixed:1m"), ["curl x1", r#"say \"hi\" x1"#]);
+    assert_eq!(callers("agent:fixed:1m"), ["curl x1", r#"say "hi" x1"#]);
     assert_eq!(callers("status:fixed:1m --where method=POST"), ["201 x1", "404 x1"]);
     assert_eq!(callers("status:fixed:1m --where path=/a --where status!=200"), ["201 x1"]);
     assert_eq!(callers("status:fixed:1m --where status=200 --where status=400").len(), 2);

@@ -6,7 +6,8 @@ use super::{Logs, line};
 fn a_mistake_is_named_and_gives_no_report() {
     let logs = Logs::of("log", line(0, "10.0.0.1", "/"))
         .and("empty", "")
-        .and("old-mac", line(0, "10.0.0.1", "/").repeat(2).replace('\n', "\r"))
+        .and("junk", "junk\n".repeat(9))
+        .and("sheet", "time,us\n1.77245E+12,3/2/2026 10:00:01\n")
         .and("broken.gz", [0x1f, 0x8b, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7])
         .and("json", r#"{"time": 5, "org": 7, "local": "2026-03-01 09:00:00", "far": 99999999999}"#)
         .and("csv", "when,org\n5,7\n");
@@ -22,7 +23,10 @@ fn a_mistake_is_named_and_gives_no_report() {
         ("log --limit ip:fixed:1m=1,burst=2", "only a bucket has a burst"),
         ("log --limit 2fa:fixed:1m", "cannot start with a digit"),
         ("log --limit ip:fixed:1m=1 --limit ip:fixed:60s", "`ip:fixed:1m` is given twice"),
-        ("log --limit org:fixed:1m", "an access log has no field `org`: use one of ip, user"),
+        (
+            "log --limit org:fixed:1m",
+            "this format has no field `org`: use one of ip, forwarded, user",
+        ),
         ("log --limit ip:fixed:1m --where verb=GET", "no field `verb`"),
         ("log --limit ip:fixed:1m --where GET", "as in method=POST"),
         ("log --limit ip:calendar:day --zone Mars", "give an IANA name"),
@@ -31,9 +35,25 @@ fn a_mistake_is_named_and_gives_no_report() {
         ("log --limit ip:fixed:1m --html no/page", "--html needs the folder no"),
         ("log lost --limit ip:fixed:1m", "cannot read lost: "),
         ("broken.gz --limit ip:fixed:1m", "cannot read broken.gz: "),
-        ("log empty --limit ip:fixed:1m", "empty has no usable line: it holds no requests"),
-        ("old-mac --limit ip:fixed:1m", "lines end in CR alone"),
-        ("log json --limit ip:fixed:1m", "json has no usable line: at line 1, it looks like JSON"),
+        ("empty --limit ip:fixed:1m", "empty has no usable line: it holds no requests"),
+        (
+            "log junk --limit ip:fixed:1m",
+            "junk has no usable line: at line 1, it does not fit the format",
+        ),
+        (
+            "log json --limit ip:fixed:1m",
+            "json has no usable line: at line 1, it looks like another format: add --format json",
+        ),
+        ("log --format envoy --limit ip:fixed:1m", "add --format access"),
+        ("log --log-format [] --limit ip:fixed:1m", "put it in single quotes"),
+        ("log --log-format $remote_addr --limit ip:fixed:1m", "no field `time`"),
+        ("log --trusted-proxies lb --limit ip:fixed:1m", "--trusted-proxies"),
+        ("log --limit ip:fixed:1m=1,cost=", "as in cost=input+output"),
+        ("sheet --format csv --limit global:fixed:1m", "has been rounded, as a spreadsheet does"),
+        (
+            "sheet --format csv --time us --limit global:fixed:1m",
+            "may have its day or its month first",
+        ),
         ("csv --limit ip:fixed:1m", "--format csv"),
         ("csv --format csv --limit org:fixed:1m", "name the time's column with --time"),
         ("csv --format csv --time when --limit ogr:fixed:1m", "no line has `ogr`"),
@@ -41,7 +61,7 @@ fn a_mistake_is_named_and_gives_no_report() {
         ("json --format json --time ts --limit org:fixed:1m", "it has no `ts`"),
         ("json --format json --time local --limit org:fixed:1m", "as in --zone UTC"),
         ("json --format json --time far --limit org:fixed:1m", "outside the years 1970 to 2112"),
-        ("json --format json --cost n --limit org:fixed:1m", "it has no `n` for --cost"),
+        ("json --format json --cost n --limit org:fixed:1m", "it has no `n` for its cost"),
     ] {
         let answer = logs.run(arguments);
         assert_eq!((answer.code, &*answer.stdout), (2, ""), "{arguments}");
@@ -59,6 +79,12 @@ fn damaged_lines_are_each_used_or_counted() {
             "",
             "{\"time\": \"2026-03-01T00:00:00Z\", \"ip\": \"::1\", \"x\": {\"y\": [1]}}\n",
         ),
+        (
+            "alb",
+            "",
+            "h2 2026-03-01T00:00:00Z x ::1:80 - 0 0 0 200 200 3 3 \"GET / HTTP/2\" \"\\x41\"\n",
+        ),
+        ("w3c", "#Fields: date time c-ip\n", "2026-03-01 00:00:00 ::1\n"),
         ("csv", "time,ip,note\n", "1772323200.5,::1,note\n"),
     ] {
         let mut log = [header, good].concat().into_bytes();

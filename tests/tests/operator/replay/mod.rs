@@ -1,11 +1,13 @@
 //! `ratelimit replay`, run as a process with no variables, on logs that the tests write.
 
+mod costs;
 mod decisions;
 mod formats;
 mod mistakes;
 mod naive;
 mod order;
 mod report;
+mod sources;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -44,13 +46,17 @@ impl Logs {
 
     /// Only a space divides the arguments.
     fn run(&self, arguments: &str) -> Answer {
+        self.run_with(&arguments.split(' ').collect::<Vec<_>>())
+    }
+
+    fn run_with(&self, arguments: &[&str]) -> Answer {
         let stdin = std::fs::File::open(self.0.path().join("stdin"));
         let output = Command::new(env!("CARGO_BIN_EXE_ratelimit-under-test"))
             .env_clear()
             .current_dir(&self.0)
             .stdin(stdin.map_or_else(|_| Stdio::null(), Stdio::from))
             .arg("replay")
-            .args(arguments.split(' '))
+            .args(arguments)
             .output()
             .unwrap();
         Answer {
@@ -60,11 +66,22 @@ impl Logs {
         }
     }
 
+    /// Standard error must have the report's warnings, and nothing else.
     #[track_caller]
     fn json(&self, arguments: &str) -> Value {
         let answer = self.run(&format!("{arguments} --json"));
-        assert_eq!((answer.code, &*answer.stderr), (0, ""), "{arguments}");
-        serde_json::from_str(&answer.stdout).unwrap()
+        assert_eq!(answer.code, 0, "{arguments}: {}", answer.stderr);
+        let json: Value = serde_json::from_str(&answer.stdout).unwrap();
+        let warnings = json["warnings"].as_array().unwrap().iter();
+        let lines = warnings.map(|warning| format!("ratelimit: {}", warning.as_str().unwrap()));
+        assert!(lines.eq(answer.stderr.lines()), "{arguments}: {}", answer.stderr);
+        json
+    }
+
+    #[track_caller]
+    fn warnings(&self, arguments: &str) -> String {
+        self.json(arguments);
+        self.run(arguments).stderr
     }
 
     /// Returns the values of the first limit's callers, each with its requests, in order of value.

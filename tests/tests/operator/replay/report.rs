@@ -6,8 +6,8 @@ use serde_json::json;
 use super::{Logs, line};
 
 fn small() -> Logs {
-    let busy = [0, 1, 1, 2, 70].map(|second| line(second, "10.0.0.1", "/")).concat();
-    Logs::of("log", busy + &line(3, "10.0.0.2", "/"))
+    let busy = [0, 1, 1, 2, 70].map(|second| line(second, "192.0.2.1", "/")).concat();
+    Logs::of("log", busy + &line(3, "192.0.2.2", "/"))
 }
 
 #[test]
@@ -20,9 +20,9 @@ ip:sliding:1m = 2
 It denies 2 requests, from 1 of 2 callers (50.00%).
 Peaks of 2 callers: median 1, 99th percentile 4, most 4.
 
-CALLER    REQUESTS  PEAK  DENIED  FIRST DENIED         LAST DENIED
-10.0.0.1  5         4     2       2026-03-01 00:00:01  2026-03-01 00:00:02
-10.0.0.2  1         1     0       -                    -
+CALLER     REQUESTS  PEAK  DENIED  FIRST DENIED         LAST DENIED
+192.0.2.1  5         4     2       2026-03-01 00:00:01  2026-03-01 00:00:02
+192.0.2.2  1         1     0       -                    -
 
 To leave 99% untouched:    #[rate_limited(per_ip = sliding(4, "1m"))]
 To leave 99.9% untouched:  #[rate_limited(per_ip = sliding(4, "1m"))]
@@ -41,7 +41,7 @@ fn the_page_has_the_charts_and_the_limit_and_loads_nothing() {
     assert_eq!(page.matches("<svg").count(), 3);
     assert_eq!(page.matches("<rect class=\"denials\"").count(), 2);
     assert!(page.contains("style=\"bottom:50.00%\"><span>limit 2<"), "{page}");
-    assert!(page.contains("10.0.0.1") && page.contains("per_ip = sliding(4, &quot;1m&quot;)"));
+    assert!(page.contains("192.0.2.1") && page.contains("per_ip = sliding(4, &quot;1m&quot;)"));
     for loader in ["<script", "<link", "src=", "href=", "url(", "@import", "NaN"] {
         assert!(!page.contains(loader), "{loader}");
     }
@@ -104,7 +104,7 @@ async fn the_suggested_attribute_compiles_and_allows_the_peak() {
 
 #[test]
 fn no_number_is_suggested_that_a_limit_cannot_have() {
-    let log: String = (0..1001).map(|path| line(0, "10.0.0.1", &format!("/{path}"))).collect();
+    let log: String = (0..1001).map(|path| line(0, "192.0.2.1", &format!("/{path}"))).collect();
     let (logs, flags) = (Logs::of("log", log), "log --limit ip:distinct(path):1m");
     let limit = &logs.json(flags)["limits"][0];
     assert_eq!(limit["peak"]["max"], 1001);

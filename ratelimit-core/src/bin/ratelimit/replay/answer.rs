@@ -10,7 +10,10 @@ use crate::time::{Micros, SECOND};
 
 pub(super) fn output(report: &Report<'_>) -> Output {
     let mut output = Output::new(to_json(report), Exit::Fine);
-    output.paragraph([report.headline() + "."].into_iter().chain(report.notes()));
+    output.paragraph(
+        [report.headline() + "."].into_iter().chain(report.notes()).chain(report.warnings.clone()),
+    );
+    output.errors.clone_from(&report.warnings);
     for limit in &report.limits {
         output.paragraph([limit.title()].into_iter().chain(limit.notes(report.requests)));
         let (headings, rows) = limit.table();
@@ -45,6 +48,7 @@ fn to_json(report: &Report<'_>) -> Value {
         "skipped": report.intake.skipped,
         "late": report.intake.late,
         "first_skipped": first_skipped,
+        "warnings": report.warnings,
         "from": report.span.map(|(from, _)| time(from)),
         "to": report.span.map(|(_, to)| time(to)),
         "limits": report.limits.iter().map(limit_json).collect::<Value>(),

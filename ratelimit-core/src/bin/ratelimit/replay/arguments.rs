@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use jiff::tz::TimeZone;
 use ratelimit_core::admin::{IPV6_PREFIX, text};
 
+use super::format::{Format, Pattern};
 use super::trial::Trial;
 use crate::time::{Micros, micros};
 
@@ -13,6 +14,8 @@ const EXAMPLES: &str = "\
 Examples:
   ratelimit replay access.log.gz --limit ip:sliding:1m=60 --limit path:sliding:1h=500
   ratelimit replay access.log --where method=POST --limit ip:sliding:1m --html report.html
+  ratelimit replay lb.log --trusted-proxies 10.0.0.0/8 --limit ip:sliding:1m
+  ratelimit replay events.jsonl --format meter --limit org:calendar:month=5000,cost=spend
   ratelimit replay usage.jsonl --format json --time ts --field org=account.id --cost tokens \\
       --limit org:bucket:1h=1000";
 
@@ -22,7 +25,7 @@ pub(crate) struct Arguments {
     /// Logs in any order, plain or gzip. With none, or with -, it reads standard input
     #[arg(value_name = "FILE")]
     pub(super) files: Vec<PathBuf>,
-    /// A limit to try, such as ip:sliding:1m=60. With no number it is only measured (can be repeated)
+    /// A limit to try, such as ip:sliding:1m=60 or org:bucket:1m=9000,cost=input+output. With no number it is only measured (can be repeated)
     #[arg(long = "limit", value_name = "ID[=NUMBER]", required = true, value_parser = Trial::parse)]
     pub(super) limits: Vec<Trial>,
     /// Only the lines with this value, such as method=POST or status!=404 (can be repeated)
@@ -31,13 +34,19 @@ pub(crate) struct Arguments {
     /// How the logs are written
     #[arg(long, value_enum, default_value_t = Format::Access)]
     pub(super) format: Format,
+    /// How the logs are written, as the text of an nginx log format
+    #[arg(long, value_name = "TEXT", conflicts_with = "format", value_parser = Pattern::parse)]
+    pub(super) log_format: Option<Pattern>,
+    /// The networks of your proxies, such as 10.0.0.0/8. The caller is then found in X-Forwarded-For
+    #[arg(long, value_name = "NETWORKS", value_parser = networks)]
+    pub(super) trusted_proxies: Option<String>,
     /// The key or column that holds the time
     #[arg(long, value_name = "KEY", default_value = "time")]
     pub(super) time: String,
     /// Takes a field from a key or column of another name, such as org=account.id (can be repeated)
     #[arg(long = "field", value_name = "NAME=KEY", value_parser = field)]
     pub(super) fields: Vec<(String, String)>,
-    /// The key or column that holds each request's cost, which is otherwise 1
+    /// The key or column that holds each request's cost, for limits with none of their own. It is otherwise 1
     #[arg(long, value_name = "KEY")]
     pub(super) cost: Option<String>,
     /// The time zone of calendar limits, and of times that have no offset, such as Europe/Berlin
@@ -64,18 +73,6 @@ impl Arguments {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum Format {
-    /// The common or combined format of nginx and Apache
-    #[value(alias = "combined")]
-    Access,
-    /// One JSON object on each line
-    #[value(alias = "jsonl")]
-    Json,
-    /// A header, and then one request in each row
-    Csv,
-}
-
 #[derive(Clone, Debug)]
 pub(super) struct Condition {
     pub(super) field: String,
@@ -94,6 +91,10 @@ fn field(text: &str) -> Result<(String, String), String> {
     let parts = text.split_once('=').filter(|(_, key)| !key.is_empty());
     let (name, key) = parts.ok_or("give a field and where it is, as in org=account.id")?;
     Ok((text::field(name)?.into(), key.into()))
+}
+
+fn networks(text: &str) -> Result<String, String> {
+    Ok(text::networks(text).map(|_| text.into())?)
 }
 
 fn zone(text: &str) -> Result<TimeZone, &'static str> {

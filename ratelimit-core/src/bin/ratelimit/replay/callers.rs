@@ -4,8 +4,8 @@ use ahash::RandomState;
 use hashbrown::HashTable;
 
 use super::row::Row;
-use super::schema::{Schema, Source};
-use super::words::decode;
+use super::schema::Schema;
+use super::source::Source;
 
 /// Stands for the caller of a line that lacks one of the fields, and so is outside the limit.
 pub(super) const ABSENT: u32 = u32::MAX;
@@ -55,15 +55,14 @@ impl Callers {
         stored(&self.bytes, &self.ends, id)
     }
 
-    /// Returns a caller's value for each field of the key.
-    pub(super) fn values(&self, id: u32) -> Vec<String> {
-        let (mut rest, mut values) = (self.stored(id), Vec::new());
-        while let Some(([_, length @ ..], after)) = rest.split_first_chunk::<HEAD>() {
-            let (value, after) = after.split_at(u32::from_le_bytes(*length) as usize);
-            values.push(decode(value, "\\x"));
+    /// Returns a caller's value for each field of the key, after whether it is an address.
+    pub(super) fn values(&self, id: u32) -> impl Iterator<Item = (bool, &[u8])> {
+        let mut rest = self.stored(id);
+        std::iter::from_fn(move || {
+            let ([is_address, length @ ..], after) = rest.split_first_chunk::<HEAD>()?;
             rest = after;
-        }
-        values
+            Some((*is_address == 1, rest.split_off(..u32::from_le_bytes(*length) as usize)?))
+        })
     }
 }
 

@@ -55,7 +55,8 @@ pub(super) fn peaks(peaks: &[u64], limit: Option<u64>) -> Markup {
     };
     let line = html! {
         @if let Some(limit) = limit {
-            div.limit style={ "bottom:" (short(share(limit, top))) "%" } {
+            // Near the top, a label above the line would run into the title.
+            div.limit.high[share(limit, top) > 80.0] style={ "bottom:" (short(share(limit, top))) "%" } {
                 span { "limit " (grouped(limit)) }
             }
         }

@@ -2,13 +2,16 @@
 //!
 //! One thread does the `intake`: it reads `lines` in a `format`, picks values by the `schema`, numbers
 //! the `callers`, and puts the requests in `order`. The other keeps the `tally` of the limiter's
-//! decisions and of each caller's `demand`. The `report` then becomes the `answer` and the `page`.
+//! decisions and of each caller's `demand`. The `report`, with its `doubts`, then becomes the `answer` and the `page`.
 
+mod addresses;
 mod answer;
 mod arguments;
 mod callers;
+mod calls;
 mod charts;
 mod demand;
+mod doubts;
 mod format;
 mod intake;
 mod lines;
@@ -17,6 +20,7 @@ mod page;
 mod report;
 mod row;
 mod schema;
+mod source;
 mod tally;
 mod timeline;
 mod times;
@@ -30,7 +34,7 @@ use std::sync::{Arc, mpsc};
 use std::{fs, thread};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use ratelimit_core::admin::MAX_LIMITS;
+use ratelimit_core::admin::{MAX_LIMITS, MAX_NUMBER};
 
 pub(super) use self::arguments::Arguments;
 use self::intake::{Intake, name};
@@ -54,11 +58,11 @@ pub(super) async fn run(mut arguments: Arguments) -> Result<Output, Abort> {
     let schema = Schema::new(&arguments).map_err(Abort::misused)?;
     let mut tally = Tally::new(&arguments, &schema).map_err(Abort::misused)?;
     let arguments = Arc::new(arguments);
-    // Many requests wait to be put in order, so each has little more room than its keys need.
-    let intake = match schema.keys.len() {
-        ..=1 => replay::<1>(&arguments, schema, &mut tally).await,
-        2..=5 => replay::<5>(&arguments, schema, &mut tally).await,
-        _ => replay::<{ 2 * MAX_LIMITS }>(&arguments, schema, &mut tally).await,
+    // Many requests wait to be put in order, so each has little more room than its keys and costs need.
+    let intake = match (schema.keys.len(), schema.costs.len()) {
+        (..=1, ..=1) => replay::<1, 1>(&arguments, schema, &mut tally).await,
+        (..=5, ..=2) => replay::<5, 2>(&arguments, schema, &mut tally).await,
+        _ => replay::<{ 2 * MAX_LIMITS }, MAX_LIMITS>(&arguments, schema, &mut tally).await,
     };
     let report = Report::new(&arguments, intake?, tally);
     let mut output = answer::output(&report);
@@ -96,7 +100,7 @@ fn check(Arguments { limits, files, html, .. }: &Arguments) -> Result<(), String
 }
 
 /// Reads the logs on a thread of its own, and tallies their requests on this one.
-async fn replay<const KEYS: usize>(
+async fn replay<const KEYS: usize, const COSTS: usize>(
     arguments: &Arc<Arguments>,
     schema: Schema,
     tally: &mut Tally,
@@ -105,11 +109,13 @@ async fn replay<const KEYS: usize>(
     let (progress, arguments) = (progress(arguments), Arc::clone(arguments));
     let bar = progress.clone();
     let reader = thread::Builder::new()
-        .spawn(move || intake::read::<KEYS>(&arguments, &schema, &bar, &sender))
+        .spawn(move || intake::read::<KEYS, COSTS>(&arguments, &schema, &bar, &sender))
         .map_err(|error| Abort::failed(format!("cannot start a thread: {error}")))?;
     for batch in batches {
         for request in &batch {
-            let added = tally.add(request.time, request.cost, &request.ids).await;
+            // A call is negative if the log has its refund, and starts after its charge.
+            let costs = request.costs.map(|cost| cost.max(0).cast_unsigned().min(MAX_NUMBER));
+            let added = tally.add(request.time, &costs, &request.ids).await;
             added.map_err(Abort::failed)?;
         }
     }

@@ -7,11 +7,12 @@ const LEAST_HELD: usize = 100_000;
 /// It holds no more than this many after a release, whatever `--reorder` says.
 const MOST_HELD: usize = 4_000_000;
 
-/// One line of a log, with room for `KEYS` keys.
+/// One line of a log, with room for this many keys and costs.
 #[derive(Clone, Copy)]
-pub(super) struct Request<const KEYS: usize> {
+pub(super) struct Request<const KEYS: usize, const COSTS: usize> {
     pub(super) time: Micros,
-    pub(super) cost: u64,
+    /// One for each cost of the schema. Only the refund in a meter event is negative.
+    pub(super) costs: [i64; COSTS],
     /// The rank of its file, which settles the order of equal times.
     pub(super) file: u32,
     /// The number of its value for each key of the schema.
@@ -19,17 +20,20 @@ pub(super) struct Request<const KEYS: usize> {
 }
 
 #[derive(Default)]
-pub(super) struct Order<const KEYS: usize> {
-    pub(super) held: Vec<Request<KEYS>>,
+pub(super) struct Order<const KEYS: usize, const COSTS: usize> {
+    pub(super) held: Vec<Request<KEYS, COSTS>>,
     /// How many were held after the last release.
     kept: usize,
     /// The time of the last request that was given out. An earlier one is too late.
     pub(super) released_to: Micros,
 }
 
-impl<const KEYS: usize> Order<KEYS> {
+impl<const KEYS: usize, const COSTS: usize> Order<KEYS, COSTS> {
     /// Gives out requests from before `time`, if enough have come to be worth a sort.
-    pub(super) fn release(&mut self, time: Micros) -> Option<std::vec::Drain<'_, Request<KEYS>>> {
+    pub(super) fn release(
+        &mut self,
+        time: Micros,
+    ) -> Option<std::vec::Drain<'_, Request<KEYS, COSTS>>> {
         let kept = self.kept.max(LEAST_HELD);
         if self.held.len() < kept + kept / 4 {
             return None;
@@ -42,7 +46,7 @@ impl<const KEYS: usize> Order<KEYS> {
         Some(self.held.drain(..count))
     }
 
-    pub(super) fn finish(mut self) -> Vec<Request<KEYS>> {
+    pub(super) fn finish(mut self) -> Vec<Request<KEYS, COSTS>> {
         self.sort();
         self.held
     }
@@ -59,9 +63,11 @@ mod tests {
 
     #[test]
     fn it_holds_a_bounded_number_even_if_none_is_due() {
-        let (mut order, mut released) = (Order::<0>::default(), 0);
+        let (mut order, mut released) = (Order::<0, 0>::default(), 0);
         for _ in 0..6 {
-            order.held.extend(vec![Request { time: 7, cost: 1, file: 0, ids: [] }; MOST_HELD / 4]);
+            order
+                .held
+                .extend(vec![Request { time: 7, costs: [], file: 0, ids: [] }; MOST_HELD / 4]);
             released += order.release(0).map_or(0, |requests| requests.len());
             assert!(order.held.len() <= MOST_HELD);
         }

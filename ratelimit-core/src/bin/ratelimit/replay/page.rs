@@ -24,6 +24,7 @@ pub(super) fn render(report: &Report<'_>) -> String {
                     p.quiet { "ratelimit replay of " (report.files.join(", ")) }
                     h1 { (report.headline()) }
                     p { (report.notes().join(" ")) }
+                    @for warning in &report.warnings { p.warning { (warning) } }
                 }
                 @if report.requests > 0 {
                     section.pair {

@@ -6,11 +6,12 @@ use ratelimit_core::admin::{Algorithm, SLIDING_PARTS};
 
 use super::arguments::Arguments;
 use super::callers::Callers;
-use super::intake::{Intake, Skipped, name};
+use super::doubts;
+use super::intake::{Intake, name};
 use super::tally::{Caller, LimitTally, Tally};
 use super::timeline::Timeline;
 use super::trial::Trial;
-use super::words::{counted, excerpt, grouped, moment, percent};
+use super::words::{counted, decode, excerpt, grouped, moment, percent};
 use crate::time::Micros;
 
 /// Each share of callers that gets a number: its name in JSON, its name in text, and its thousandths.
@@ -22,6 +23,7 @@ pub(super) struct Report<'a> {
     pub(super) requests: u64,
     pub(super) denied: u64,
     pub(super) intake: Intake,
+    pub(super) warnings: Vec<String>,
     pub(super) span: Option<(Micros, Micros)>,
     pub(super) timeline: Timeline,
     pub(super) limits: Vec<LimitReport<'a>>,
@@ -51,16 +53,18 @@ pub(super) struct Suggestion {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(arguments: &'a Arguments, intake: Intake, tally: Tally) -> Self {
+    pub(super) fn new(arguments: &'a Arguments, mut intake: Intake, tally: Tally) -> Self {
         let limits = arguments.limits.iter().zip(&tally.limits).map(|(trial, tally)| {
             LimitReport::new(arguments, trial, tally, &intake.callers[tally.keys.caller])
         });
         let limits: Vec<_> = limits.collect();
         let options: Option<Vec<_>> =
             limits.iter().map(|limit| limit.suggestions[2].option.as_deref()).collect();
+        let requests = tally.timeline.steps.iter().map(|step| step.requests).sum();
         Self {
+            warnings: doubts::find(&mut intake, &tally, requests),
             files: arguments.files.iter().map(|path| name(path)).collect(),
-            requests: tally.timeline.steps.iter().map(|step| step.requests).sum(),
+            requests,
             denied: tally.timeline.steps.iter().map(|step| step.denied).sum(),
             attribute: options.map(|options| attribute(&options.join(", "))),
             intake,
@@ -83,9 +87,8 @@ impl<'a> Report<'a> {
         format!("{} of {requests} would have been denied ({share})", grouped(self.denied))
     }
 
-    /// Returns sentences on the time that the requests cover, and on the lines that are not among them.
+    /// Returns sentences on the time that the requests cover, and on the lines that were left out.
     pub(super) fn notes(&self) -> Vec<String> {
-        let Intake { filtered, skipped, late, ref first_skipped, .. } = self.intake;
         let mut notes = Vec::new();
         if let Some((from, to)) = self.span {
             notes.push(format!("From {} to {}. Times are in UTC.", moment(from), moment(to)));
@@ -96,16 +99,8 @@ impl<'a> Report<'a> {
             let denials = counted(step.denied, "denial");
             notes.push(format!("The worst {width} began at {start}, with {denials}."));
         }
-        if filtered > 0 {
-            notes.push(format!("--where left out {}.", counted(filtered, "line")));
-        }
-        if let Some(Skipped { file, line, cause }) = first_skipped {
-            let skipped = counted(skipped, "line");
-            notes.push(format!("Skipped {skipped}. The first is line {line} of {file}: {cause}."));
-        }
-        if late > 0 {
-            let late = grouped(late);
-            notes.push(format!("Of those, {late} came too far out of order: see --reorder."));
+        if self.intake.filtered > 0 {
+            notes.push(format!("--where left out {}.", counted(self.intake.filtered, "line")));
         }
         notes
     }
@@ -129,8 +124,7 @@ impl<'a> LimitReport<'a> {
                 peak => peak.max(1),
             };
             let number = (!peaks.is_empty() && number <= trial.spec.max_number()).then_some(number);
-            let (zone, has_cost) = (arguments.zone_name(), arguments.cost.is_some());
-            let option = number.map(|number| trial.option(number, zone, has_cost));
+            let option = number.map(|number| trial.option(number, arguments));
             Suggestion { key, share, number, option }
         });
         let total = |of: fn(&Caller) -> u64| callers.iter().map(|(caller, _)| of(caller)).sum();
@@ -141,7 +135,11 @@ impl<'a> LimitReport<'a> {
             (Reverse((caller.denied, caller.peak)), names.stored(*id))
         });
         let top = callers.iter().take(arguments.rows);
-        let top = top.map(|(caller, id)| (names.values(*id), **caller)).collect();
+        let top = top
+            .map(|(caller, id)| {
+                (names.values(*id).map(|(_, value)| decode(value, "\\x")).collect(), **caller)
+            })
+            .collect();
         Self { trial, requests, denied, callers_denied, peaks, suggestions, top }
     }
 

@@ -36,8 +36,31 @@ impl Row {
         self.seen[column] = true;
     }
 
-    /// Returns `None` for a value that is missing or empty.
+    /// Sets a value that has escapes as nginx and Apache write them, such as `\xC3` and `\"`.
+    pub(super) fn set_unescaped(&mut self, column: usize, mut value: &[u8]) {
+        self.set(column, b"");
+        while let Some(at) = memchr::memchr(b'\\', value) {
+            let digits = value.get(at + 2..at + 4).and_then(|digits| str::from_utf8(digits).ok());
+            let (byte, length) =
+                match (value.get(at + 1), digits.and_then(|it| u8::from_str_radix(it, 16).ok())) {
+                    (Some(b'x'), Some(byte)) => (byte, 4),
+                    (Some(byte @ (b'"' | b'\\')), _) => (*byte, 2),
+                    _ => (b'\\', 1),
+                };
+            self.bytes.extend(value[..at].iter().chain([&byte]));
+            value = &value[at + length..];
+        }
+        self.bytes.extend_from_slice(value);
+        self.values[column].end = self.bytes.len();
+    }
+
+    /// Returns `None` for a value that is missing or empty, or is what logs write for none.
     pub(super) fn get(&self, column: usize) -> Option<&[u8]> {
-        Some(&self.bytes[self.values[column].clone()]).filter(|value| !value.is_empty())
+        Some(&self.bytes[self.values[column].clone()])
+            .filter(|value| !matches!(*value, b"" | b"-" | b"\"\""))
+    }
+
+    pub(super) fn is_dash(&self, column: usize) -> bool {
+        self.bytes[self.values[column].clone()] == *b"-"
     }
 }

@@ -2,14 +2,16 @@
 
 use std::time::{Duration, SystemTime};
 
-use ratelimit_core::{Error, Limiter, ManualClock, OnStoreFailure, Policy, RateContext};
+use ratelimit_core::{
+    ConfigError, Error, Limit, Limiter, ManualClock, OnStoreFailure, Policy, RateContext,
+};
 
 use super::arguments::Arguments;
 use super::callers::ABSENT;
 use super::demand::{Demand, entry};
 use super::schema::{LimitKeys, Schema};
 use super::timeline::Timeline;
-use crate::time::Micros;
+use crate::time::{Micros, SECOND};
 
 /// What happened to one caller under one limit.
 #[derive(Clone, Copy, Default)]
@@ -38,6 +40,8 @@ pub(super) struct Tally {
     pub(super) timeline: Timeline,
     /// The times of the first and the last request.
     pub(super) span: Option<(Micros, Micros)>,
+    /// Whether any request is not on the minute.
+    pub(super) has_seconds: bool,
 }
 
 impl Tally {
@@ -52,14 +56,21 @@ impl Tally {
             limits: limits.collect(),
             timeline: Timeline::new(),
             span: None,
+            has_seconds: false,
         })
     }
 
     /// Adds a request, which is no earlier than the last. `ids` has its value for each key.
-    pub(super) async fn add(&mut self, time: Micros, cost: u64, ids: &[u32]) -> Result<(), Error> {
+    pub(super) async fn add(
+        &mut self,
+        time: Micros,
+        costs: &[u64],
+        ids: &[u32],
+    ) -> Result<(), Error> {
         self.span.get_or_insert((time, time)).1 = time;
+        self.has_seconds |= !time.is_multiple_of(60 * SECOND);
         let exceeded = match &mut self.judge {
-            Some(judge) => judge.decide(time, cost, ids).await?,
+            Some(judge) => judge.decide(time, costs, ids).await?,
             None => 0,
         };
         self.timeline.add(time, exceeded != 0);
@@ -68,7 +79,8 @@ impl Tally {
             if id == ABSENT || member == ABSENT {
                 continue;
             }
-            let (asked, caller) = (demand.add(time, id, member, cost), entry(callers, id));
+            let (asked, caller) =
+                (demand.add(time, id, member, costs[keys.cost]), entry(callers, id));
             if asked.exact > caller.peak || caller.requests == 0 {
                 (caller.peak, caller.peak_at) = (asked.exact, time);
             }
@@ -91,9 +103,10 @@ struct Judge {
     limiter: Limiter,
     clock: ManualClock,
     now: Option<Micros>,
+    limits: Vec<(Limit, LimitKeys)>,
     policy: Policy,
-    /// The cost that the policy has.
-    cost: u64,
+    /// The costs that the policy has.
+    costs: Vec<u64>,
     fields: Vec<String>,
     context: RateContext,
 }
@@ -101,11 +114,14 @@ struct Judge {
 impl Judge {
     fn new(arguments: &Arguments, schema: &Schema) -> Result<Self, String> {
         let fields: Vec<_> = (0..schema.keys.len()).map(|key| format!("key{key}")).collect();
-        let mut policy = Policy::builder("replay");
-        for (trial, keys) in arguments.limits.iter().zip(&schema.limits) {
-            let member = keys.member.map_or("", |member| &fields[member]);
-            policy = policy.per([&fields[keys.caller]], trial.limit(member, arguments.zone_name()));
-        }
+        let limits = arguments.limits.iter().zip(&schema.limits).map(|(trial, keys)| {
+            (
+                trial
+                    .limit(keys.member.map_or("", |member| &fields[member]), arguments.zone_name()),
+                *keys,
+            )
+        });
+        let (limits, costs) = (limits.collect::<Vec<_>>(), vec![1; schema.costs.len()]);
         let clock = ManualClock::new();
         clock.set(SystemTime::UNIX_EPOCH);
         // There is room for as many counters as callers can be numbered, so none is evicted.
@@ -113,9 +129,10 @@ impl Judge {
         let limiter = limiter.on_store_failure(OnStoreFailure::Deny).build();
         Ok(Self {
             limiter: limiter.map_err(|error| error.to_string())?,
-            policy: policy.build().map_err(|error| error.to_string())?,
+            policy: policy(&limits, &fields, &costs).map_err(|error| error.to_string())?,
             clock,
-            cost: 1,
+            limits,
+            costs,
             now: None,
             fields,
             context: RateContext::new(),
@@ -123,7 +140,7 @@ impl Judge {
     }
 
     /// Returns a bit for each limit that denies the request.
-    async fn decide(&mut self, time: Micros, cost: u64, ids: &[u32]) -> Result<u32, Error> {
+    async fn decide(&mut self, time: Micros, costs: &[u64], ids: &[u32]) -> Result<u32, Error> {
         if self.now.replace(time) != Some(time) {
             self.clock.set(SystemTime::UNIX_EPOCH + Duration::from_micros(time));
         }
@@ -131,8 +148,14 @@ impl Judge {
             let context = std::mem::take(&mut self.context);
             self.context = context.with(field, (*id != ABSENT).then_some(id));
         }
-        if cost != self.cost {
-            (self.policy, self.cost) = (self.policy.with_cost(cost), cost);
+        let costs = &costs[..self.costs.len()];
+        if costs != self.costs {
+            self.policy = if let [cost] = costs {
+                self.policy.with_cost(*cost)
+            } else {
+                policy(&self.limits, &self.fields, costs)?
+            };
+            self.costs.copy_from_slice(costs);
         }
         match self.limiter.check(&self.policy, &self.context).await {
             Ok(_) => Ok(0),
@@ -144,4 +167,19 @@ impl Judge {
             Err(error) => Err(error),
         }
     }
+}
+
+/// Returns the limits as one policy. The first cost is the call's, and a limit with any other has that as its own.
+fn policy(
+    limits: &[(Limit, LimitKeys)],
+    fields: &[String],
+    costs: &[u64],
+) -> Result<Policy, ConfigError> {
+    let mut policy = Policy::builder("replay").cost(costs[0]);
+    for (limit, keys) in limits.iter().cloned() {
+        let is_own = keys.cost > 0 && keys.member.is_none();
+        policy = policy
+            .per([&fields[keys.caller]], if is_own { limit.cost(costs[keys.cost]) } else { limit });
+    }
+    policy.build()
 }

@@ -5,6 +5,7 @@ use std::fmt::Write as _;
 use ratelimit_core::admin::{Algorithm, LimitSpec};
 use ratelimit_core::{Limit, Period};
 
+use super::arguments::Arguments;
 use crate::time::{DAY, micros};
 
 /// The fields that have an option of their own in the attribute.
@@ -16,12 +17,22 @@ pub(super) struct Trial {
     /// This is `None` for a limit that is only measured.
     pub(super) number: Option<u64>,
     pub(super) burst: Option<u64>,
+    /// The keys whose sum is its own cost, with `+` between them.
+    cost: Option<String>,
 }
 
 impl Trial {
-    /// Reads text such as `ip:sliding:1m`, `ip:sliding:1m=60` or `ip:bucket:1m=60,burst=100`.
+    /// Reads text such as `ip:sliding:1m`, `ip:sliding:1m=60` or `ip:bucket:1m=60,burst=100,cost=a+b`.
     pub(super) fn parse(text: &str) -> Result<Self, String> {
-        let (id, numbers) = text.split_once('=').map_or((text, None), |(id, n)| (id, Some(n)));
+        let mut parts: Vec<_> = text.split(',').map(str::trim).collect();
+        let mut option = |key| {
+            parts
+                .iter()
+                .position(|part| part.starts_with(key))
+                .map(|at| &parts.remove(at)[str::len(key)..])
+        };
+        let (burst, cost, text) = (option("burst="), option("cost="), parts.join(","));
+        let (id, number) = text.split_once('=').map_or((&*text, None), |(id, n)| (id, Some(n)));
         if !id.contains(':') {
             return Err("give its fields, algorithm and window, as in ip:sliding:1m=60".into());
         }
@@ -52,20 +63,30 @@ impl Trial {
                 "a field's name cannot start with a digit: rename it, as in --field org={name}"
             ));
         }
-        let (number, burst) = match numbers.and_then(|numbers| numbers.split_once(",burst=")) {
-            Some(_) if spec.algorithm() != Algorithm::Bucket => {
-                return Err("only a bucket has a burst".into());
-            }
-            Some((number, burst)) => (Some(number), Some(burst)),
-            None => (numbers, None),
-        };
+        if burst.is_some() && (spec.algorithm() != Algorithm::Bucket || number.is_none()) {
+            return Err("only a bucket has a burst, and it needs a number too".into());
+        }
+        if cost.is_some_and(|cost| {
+            spec.algorithm() == Algorithm::Distinct
+                || cost.split('+').any(|key| key.trim().is_empty())
+        }) {
+            return Err(
+                "a cost names keys, as in cost=input+output, and `distinct` has none".into()
+            );
+        }
         let most = spec.max_number();
         let read = |text: &str| {
             let number = text.trim().replace('_', "").parse().ok().filter(|number| *number <= most);
             number.ok_or_else(|| format!("{text:?} is not a whole number from 0 to {most}"))
         };
         let (number, burst) = (number.map(read).transpose()?, burst.map(read).transpose()?);
-        Ok(Self { spec, number, burst })
+        Ok(Self { spec, number, burst, cost: cost.map(Into::into) })
+    }
+
+    /// Returns the keys whose sum is its cost.
+    pub(super) fn cost<'a>(&'a self, arguments: &'a Arguments) -> Vec<&'a str> {
+        let own = self.cost.as_ref().map(|cost| cost.split('+').map(str::trim).collect());
+        own.unwrap_or_else(|| arguments.cost.as_deref().into_iter().collect())
     }
 
     /// Returns the limit for the limiter. `member` is the field in which it finds a distinct value.
@@ -94,7 +115,7 @@ impl Trial {
     }
 
     /// Returns the attribute's option for it with this number, such as `per_ip = sliding(60, "1m")`.
-    pub(super) fn option(&self, number: u64, zone: Option<&str>, has_cost: bool) -> String {
+    pub(super) fn option(&self, number: u64, arguments: &Arguments) -> String {
         let (algorithm, fields) = (self.spec.algorithm(), self.spec.fields().collect::<Vec<_>>());
         let mut text = match fields[..] {
             [] => "global".into(),
@@ -112,11 +133,21 @@ impl Trial {
         // A literal with no suffix is an `i32`.
         let suffix = if i32::try_from(number).is_ok() { "" } else { "_u64" };
         _ = write!(text, "{number}{suffix}, {window:?}");
-        if let (Algorithm::Calendar, Some(zone)) = (algorithm, zone) {
+        if let (Algorithm::Calendar, Some(zone)) = (algorithm, arguments.zone_name()) {
             _ = write!(text, ", zone = {zone:?}");
         }
-        if has_cost && algorithm != Algorithm::Distinct {
-            text.push_str(", cost = cost");
+        let is_name = |key: &str| {
+            !key.starts_with(|c: char| c.is_ascii_digit())
+                && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        let (keys, is_own) = (self.cost(arguments), self.cost.is_some());
+        if !keys.is_empty() && algorithm != Algorithm::Distinct {
+            let cost = if is_own && keys.iter().all(|key| is_name(key)) {
+                keys.join(" + ")
+            } else {
+                "cost".into()
+            };
+            _ = write!(text, ", cost = {cost}");
         }
         text + ")"
     }

@@ -9,6 +9,26 @@ use crate::time::Micros;
 /// The most characters of a log's text that are shown.
 const MOST_SHOWN: usize = 80;
 
+/// Sentences on what may be wrong with the result. It keeps the first of each kind.
+#[derive(Default)]
+pub(super) struct Warnings(Vec<(&'static str, String)>);
+
+impl Warnings {
+    pub(super) fn has(&self, kind: &str) -> bool {
+        self.0.iter().any(|(other, _)| *other == kind)
+    }
+
+    pub(super) fn add(&mut self, kind: &'static str, sentence: impl FnOnce() -> String) {
+        if !self.has(kind) {
+            self.0.push((kind, sentence()));
+        }
+    }
+
+    pub(super) fn sentences(self) -> Vec<String> {
+        self.0.into_iter().map(|(_, sentence)| sentence).collect()
+    }
+}
+
 /// Returns the bytes as text, with `escape` and two hex digits for each byte that is not UTF-8.
 pub(super) fn decode(bytes: &[u8], escape: &str) -> String {
     let mut text = String::with_capacity(bytes.len());

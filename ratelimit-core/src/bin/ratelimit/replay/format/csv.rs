@@ -59,6 +59,10 @@ impl<'a> Parser<'a> {
 
     /// Takes the line as the header if some delimiter gives it the time's column.
     fn find_header(&mut self, line: &[u8]) -> Found {
+        // Excel's hint at the delimiter.
+        if line.starts_with(b"sep=") {
+            return Found::Blank;
+        }
         self.titles += 1;
         if self.titles > MOST_TITLES {
             return Found::Unusable(String::new());

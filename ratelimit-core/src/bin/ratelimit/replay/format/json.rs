@@ -12,10 +12,9 @@ use crate::replay::words::{decode, excerpt};
 
 pub(super) fn read(line: &[u8], columns: &[String], row: &mut Row) -> Result<(), String> {
     let line = str::from_utf8(line).map_or_else(|_| decode(line, r"\\x").into(), Cow::Borrowed);
-    if !line.trim_start().starts_with('{') {
-        return Err("it is not a JSON object: give one object on each line".into());
-    }
-    let mut json = serde_json::Deserializer::from_str(&line);
+    // What syslog and the like put before a line has no brace.
+    let start = line.find('{').ok_or("it is not a JSON object: give one object on each line")?;
+    let mut json = serde_json::Deserializer::from_str(&line[start..]);
     let outcome = json.deserialize_map(Object { columns, row, path: "" }).and_then(|()| json.end());
     outcome.map_err(|error| {
         if error.is_eof() {
@@ -25,6 +24,19 @@ pub(super) fn read(line: &[u8], columns: &[String], row: &mut Row) -> Result<(),
         let cause = excerpt(text.split(" at line ").next().unwrap_or_default());
         format!("its JSON cannot be used at column {}: {cause}", error.column())
     })
+}
+
+/// Returns the line inside one of Docker's `json-file` driver, if this is one.
+pub(super) fn in_docker(line: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Entry {
+        log: String,
+        #[serde(rename = "stream")]
+        _stream: serde::de::IgnoredAny,
+    }
+    serde_json::from_slice::<Entry>(Some(line).filter(|line| line.starts_with(b"{\"log\""))?)
+        .ok()
+        .map(|entry| entry.log)
 }
 
 /// A string, which is copied only if it has escapes.
@@ -52,7 +64,12 @@ impl<'de> Visitor<'de> for Object<'_> {
             for (column, name) in columns.iter().enumerate() {
                 match name.strip_prefix(path).and_then(|rest| rest.strip_prefix(&*key)) {
                     Some("") if value.starts_with(['{', '[']) => {
-                        return Err(Error::custom(format!("`{name}` is not text or a number")));
+                        // Caddy writes each header as a list of its lines.
+                        let lines = serde_json::from_str::<Vec<String>>(value);
+                        let lines = lines.map_err(|_| {
+                            Error::custom(format!("`{name}` is not text or a number"))
+                        })?;
+                        row.set(column, lines.join(",").as_bytes());
                     }
                     Some("") if value.starts_with('"') => {
                         // Half of a surrogate pair is no text, so it stays as it is written.

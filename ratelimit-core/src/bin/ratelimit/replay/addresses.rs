@@ -1,0 +1,72 @@
+//! Finds the client behind proxies, with the code that a service finds it with.
+
+use std::net::IpAddr;
+
+use ratelimit_core::admin::text;
+use ratelimit_core::{ContextLayer, RateContext};
+
+use super::row::Row;
+use super::source::Source;
+use super::words::{Warnings, quote};
+
+/// Without `--trusted-proxies`, these are taken for the proxies in a log that has a list for its address.
+const PRIVATE: &str =
+    "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 127.0.0.0/8 fc00::/7 ::1";
+
+pub(super) struct Addresses {
+    proxies: ContextLayer,
+    is_told: bool,
+    peer: Source,
+    forwarded: Source,
+}
+
+impl Addresses {
+    pub(super) fn new(
+        trusted: Option<&str>,
+        peer: Source,
+        forwarded: Source,
+    ) -> Result<Self, String> {
+        let proxies = ContextLayer::new()
+            .trusted_proxies(trusted.unwrap_or(PRIVATE))
+            .map_err(|error| error.to_string())?;
+        Ok(Self { proxies, is_told: trusted.is_some(), peer, forwarded })
+    }
+
+    /// Puts the client in the row, in place of its peer.
+    pub(super) fn resolve(&self, row: &mut Row, warnings: &mut Warnings) {
+        let Some((column, peer)) = self.peer.find(row) else { return };
+        let mut forwarded = self.forwarded.get(row);
+        if !self.is_told {
+            if peer.contains(&b',') {
+                warnings.add("list", || format!("The address {} is a list, so its last public one is taken: name your proxies with --trusted-proxies.", quote(peer)));
+            } else {
+                if forwarded.is_some_and(|list| list != peer)
+                    && !warnings.has("forwarded")
+                    && address(peer).is_some_and(is_private)
+                {
+                    warnings.add("forwarded", || format!("{} forwards for others, and is taken for the caller: name your proxies with --trusted-proxies.", quote(peer)));
+                }
+                return;
+            }
+            forwarded = None;
+        }
+        let client = self.proxies.forwarded_client(forwarded.into_iter().chain([peer]));
+        if let Some(client) = RateContext::new().ip(client).get("ip") {
+            row.set(column, client.trim_start_matches("proxy:").as_bytes());
+        }
+    }
+}
+
+/// It passes over the length that an IPv6 caller is spelt with.
+pub(super) fn address(text: &[u8]) -> Option<IpAddr> {
+    text::address(str::from_utf8(text).ok()?.split('/').next()?)
+}
+
+pub(super) fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => {
+            v4.is_private() || v4.is_loopback() || matches!(v4.octets(), [100, 64..128, ..])
+        }
+        IpAddr::V6(v6) => v6.is_unique_local() || v6.segments()[..4] == [0; 4],
+    }
+}
