@@ -59,7 +59,7 @@ pub(crate) async fn serve(
                 tokio::spawn(serve_one(stream, app.clone(), stopping.subscribe()));
             }
             Ok(_) => {
-                warn(format_args!("{most} are open: raise --max-connections, or add replicas"))
+                warn(format_args!("{most} are open: raise --max-connections, or add replicas"));
             }
             Err(error) => {
                 warn(format_args!("{error}"));

@@ -3,6 +3,8 @@
 //! It reads its `files` into a `service`, and serves that on its `connections`. A request in `json` or
 //! from a `gateway` becomes `fields` and a call to the limiter, or else a `problem`.
 
+#![allow(clippy::duration_suboptimal_units, reason = "Rust 1.88 lacks the larger ones")]
+
 mod arguments;
 mod connections;
 mod fields;

@@ -47,6 +47,13 @@ pub(crate) enum Protocol {
     Auth,
 }
 
+/// When a kind of mistake was last logged, and how many have not been since.
+#[derive(Default)]
+struct Logged {
+    last: Option<Instant>,
+    unlogged: u64,
+}
+
 /// A problem document, as RFC 9457 defines it.
 #[derive(Serialize, ToSchema)]
 #[schema(as = Problem)]
@@ -93,15 +100,13 @@ impl Problem {
 
 /// Counts and logs a mistake.
 pub(crate) fn report(protocol: Protocol, cause: Cause, message: &str) {
-    /// When each kind was last logged, and how many have not been since.
-    static LOGGED: Mutex<BTreeMap<(Protocol, Cause), (Option<Instant>, u64)>> =
-        Mutex::new(BTreeMap::new());
+    static LOGGED: Mutex<BTreeMap<(Protocol, Cause), Logged>> = Mutex::new(BTreeMap::new());
     let label = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
     let kind = (protocol, cause);
     let (protocol, cause) = (label(&protocol), label(&cause));
     metrics::counter!("ratelimit_server_mistakes_total", "protocol" => protocol.clone(), "cause" => cause.clone()).increment(1);
     let mut logged = LOGGED.lock();
-    let (last, unlogged) = logged.entry(kind).or_default();
+    let Logged { last, unlogged } = logged.entry(kind).or_default();
     if last.is_some_and(|last| last.elapsed() < QUIET) {
         *unlogged += 1;
         return;

@@ -215,7 +215,7 @@ impl Engine {
     ) -> Result<Permit, Error> {
         let open = Arc::clone(&claim.call);
         let (call, context) = (&open.call.borrow(), (&open.context).into());
-        let (mut plan, mut answer, mut waited) = match first {
+        let (mut plan, mut answer, mut so_far) = match first {
             FirstTry::Made(plan, answer) => (plan, Some(answer), None),
             FirstTry::ToMake(waited) => (Plan::new(call.options), None, waited),
         };
@@ -223,7 +223,7 @@ impl Engine {
         loop {
             if answer.is_none() {
                 plan = Plan::new(call.options);
-                plan.waited = waited.take();
+                plan.waited = so_far.take();
                 if !self.plan_claim(&mut plan, &claim) {
                     return Ok(Permit::EMPTY);
                 }

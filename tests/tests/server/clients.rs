@@ -140,7 +140,7 @@ async fn the_server_keeps_to_its_openapi_document() {
     assert!(is_kept && report.contains("Tested: 7"), "{report}");
 
     let falsify = |document: &mut Value| {
-        document["components"]["schemas"]["Limit"]["properties"]["id"]["type"] = "integer".into()
+        document["components"]["schemas"]["Limit"]["properties"]["id"]["type"] = "integer".into();
     };
     let (is_kept, report) = schemathesis(&start(), falsify, "examples").await;
     assert!(!is_kept && report.contains("Response violates schema"), "{report}");
