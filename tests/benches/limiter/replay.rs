@@ -25,19 +25,24 @@ const TWO: &str = "--limit ip:sliding:1m=60 --limit path:sliding:1h=500";
 const PROXIED: &str = "--limit ip:sliding:1m=60 --trusted-proxies 10.0.0.0/8";
 
 /// Each has its name, the character that ends awk's fields, the number of the address's, and the flags to try.
-const FORMATS: [(&str, char, usize, &[&str]); 3] =
-    [("access", ' ', 1, &[ONE, TWO, PROXIED]), ("json", '"', 4, &[ONE]), ("csv", ',', 1, &[ONE])];
+const FORMATS: [(&str, char, usize, &[&str]); 4] = [
+    ("access", ' ', 1, &[ONE, TWO]),
+    ("proxied", '"', 8, &[PROXIED]),
+    ("json", '"', 4, &[ONE]),
+    ("csv", ',', 1, &[ONE]),
+];
 
 pub(crate) fn lines(_: &mut Report) {
     for (format, separator, field, trials) in FORMATS {
         let (log, header) = (generate(format, LINES), u8::from(format == "csv"));
+        let name = format.replace("proxied", "access");
         let count = format!(
             "{{ n[${field}]++ }} END {{ for (ip in n) all += n[ip]; print all - {header} }}"
         );
         let peer = format!("zcat \"$1\" | awk -F '{separator}' '{count}'");
         let replays = trials
             .iter()
-            .map(|flags| format!("\"$0\" replay \"$1\" --format {format} --json {flags}"));
+            .map(|flags| format!("\"$0\" replay \"$1\" --format {name} --json {flags}"));
         let mut scripts: Vec<_> =
             [peer].into_iter().chain(replays).map(|script| (script, [f64::MAX; 2])).collect();
         for _ in 0..ROUNDS {
@@ -51,7 +56,7 @@ pub(crate) fn lines(_: &mut Report) {
         for (flags, (_, ours)) in trials.iter().zip(&scripts[1..]) {
             let [wall, processor] = [0, 1].map(|at| ours[at] / theirs[at]);
             Report::row(
-                &format!("`replay --format {format} {flags}`, ten million lines"),
+                &format!("`replay --format {name} {flags}`, ten million lines"),
                 &spell(*ours),
                 &format!("`zcat` and `awk`: {}", spell(theirs)),
                 &format!("{wall:.2}x the time, {processor:.2}x the CPU"),
@@ -119,6 +124,10 @@ fn generate(format: &str, lines: i64) -> NamedTempFile {
             "json" => writeln!(
                 log,
                 r#"{{"ip":"{ip}","time":"{time}","path":"{path}","status":200,"bytes":{bytes},"agent":"{agent}"}}"#
+            ),
+            "proxied" => writeln!(
+                log,
+                r#"10.0.0.5 - - [{local}] "GET {path} HTTP/1.1" 200 {bytes} "-" "{agent}" "{ip}""#
             ),
             "csv" => writeln!(log, "{ip},{time},{path},200,{bytes},{agent}"),
             _ => writeln!(

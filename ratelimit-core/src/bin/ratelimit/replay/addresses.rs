@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 
+use memchr::memchr;
 use ratelimit_core::admin::text;
-use ratelimit_core::{ContextLayer, RateContext};
+use ratelimit_core::{ContextLayer, FieldValue};
 
 use super::row::Row;
 use super::source::Source;
@@ -12,6 +13,8 @@ use super::words::{Warnings, quote};
 /// Without `--trusted-proxies`, these are taken for the proxies in a log that has a list for its address.
 const PRIVATE: &str =
     "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 127.0.0.0/8 fc00::/7 ::1";
+
+const REMEDY: &str = "name your proxies with --trusted-proxies";
 
 pub(super) struct Addresses {
     proxies: ContextLayer,
@@ -35,31 +38,41 @@ impl Addresses {
     /// Puts the client in the row, in place of its peer.
     pub(super) fn resolve(&self, row: &mut Row, warnings: &mut Warnings) {
         let Some((column, peer)) = self.peer.find(row) else { return };
-        let mut forwarded = self.forwarded.get(row);
-        if !self.is_told {
-            if peer.contains(&b',') {
-                warnings.add("list", || format!("The address {} is a list, so its last public one is taken: name your proxies with --trusted-proxies.", quote(peer)));
-            } else {
-                if forwarded.is_some_and(|list| list != peer)
-                    && !warnings.has("forwarded")
-                    && address(peer).is_some_and(is_private)
-                {
-                    warnings.add("forwarded", || format!("{} forwards for others, and is taken for the caller: name your proxies with --trusted-proxies.", quote(peer)));
-                }
-                return;
+        let (forwarded, is_list) = (self.forwarded.get(row), memchr(b',', peer).is_some());
+        if is_list && !self.is_told {
+            warnings.add("list", || {
+                format!(
+                    "The address {} is a list, so its last public one is taken: {REMEDY}.",
+                    quote(peer)
+                )
+            });
+        } else if !is_list && forwarded.is_none_or(|list| list == peer) {
+            return;
+        } else if !self.is_told {
+            if !warnings.has("forwarded") && address(peer).is_some_and(is_private) {
+                warnings.add("forwarded", || {
+                    format!(
+                        "{} forwards for others, and is taken for the caller: {REMEDY}.",
+                        quote(peer)
+                    )
+                });
             }
-            forwarded = None;
+            return;
         }
-        let client = self.proxies.forwarded_client(forwarded.into_iter().chain([peer]));
-        if let Some(client) = RateContext::new().ip(client).get("ip") {
-            row.set(column, client.trim_start_matches("proxy:").as_bytes());
+        let lines = || forwarded.into_iter().chain([peer]);
+        let Some(client) = self.proxies.forwarded_client(lines()) else { return };
+        // Finding its text again is quicker than writing it anew.
+        let is_client = |hop: &&[u8]| address(hop).is_some_and(|it| it.to_value() == client);
+        let hop = lines().flat_map(|line| line.split(|byte| *byte == b',')).find(is_client);
+        if let Some(hop) = hop.map(|hop| hop.trim_ascii().to_vec()) {
+            row.set(column, &hop);
         }
     }
 }
 
 /// It passes over the length that an IPv6 caller is spelt with.
 pub(super) fn address(text: &[u8]) -> Option<IpAddr> {
-    text::address(str::from_utf8(text).ok()?.split('/').next()?)
+    text::address(str::from_utf8(&text[..memchr(b'/', text).unwrap_or(text.len())]).ok()?)
 }
 
 pub(super) fn is_private(address: IpAddr) -> bool {

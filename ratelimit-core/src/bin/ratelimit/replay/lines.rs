@@ -78,11 +78,19 @@ impl Lines {
             self.end = (self.line.len() > LONGEST).then_some(b'\n');
         }
         let (end, mut length) = (self.end.unwrap_or(b'\n'), self.line.len());
-        length += self.reader.by_ref().take(LONGEST as u64 + 1).read_until(end, &mut self.line)?;
-        if length > LONGEST && self.line.last() != Some(&end) {
-            self.reader.skip_until(end)?;
+        loop {
+            let buffer = self.reader.fill_buf()?;
+            let found = memchr::memchr(end, buffer);
+            let taken = found.map_or(buffer.len(), |at| at + 1);
+            length += taken;
+            if length <= LONGEST {
+                self.line.extend_from_slice(&buffer[..taken]);
+            }
+            self.reader.consume(taken);
+            if found.is_some() || taken == 0 {
+                return Ok(length);
+            }
         }
-        Ok(length)
     }
 }
 

@@ -38,7 +38,7 @@ impl Row {
 
     /// Sets a value that has escapes as nginx and Apache write them, such as `\xC3` and `\"`.
     pub(super) fn set_unescaped(&mut self, column: usize, mut value: &[u8]) {
-        self.set(column, b"");
+        (self.values[column].start, self.seen[column]) = (self.bytes.len(), true);
         while let Some(at) = memchr::memchr(b'\\', value) {
             let digits = value.get(at + 2..at + 4).and_then(|digits| str::from_utf8(digits).ok());
             let (byte, length) =

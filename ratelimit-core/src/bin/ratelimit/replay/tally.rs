@@ -157,8 +157,9 @@ impl Judge {
             };
             self.costs.copy_from_slice(costs);
         }
-        match self.limiter.check(&self.policy, &self.context).await {
-            Ok(_) => Ok(0),
+        // This check makes no permit, and so is the quicker.
+        match self.limiter.check_within(&self.policy, &self.context, Duration::MAX).await {
+            Ok(()) => Ok(0),
             Err(error) if error.is_limited() => {
                 let is_exceeded = |id| error.exceeded().iter().any(|limit| limit.id() == id);
                 let ids = self.policy.limit_ids().enumerate();

@@ -20,6 +20,8 @@ struct Variable {
     before: Vec<u8>,
     name: String,
     shape: Shape,
+    /// How many spaces its value has, which matters if a space ends it.
+    inner_spaces: usize,
     after: Vec<u8>,
 }
 
@@ -83,19 +85,16 @@ impl Pattern {
                 spans[index..].fill(0..0);
                 return (index > 0).then_some(());
             };
-            let end = variable.end(line, start)?;
+            let mut end = variable.end(line, start)?;
             if variable.shape == Shape::User {
-                let ends = std::iter::successors(Some(end), |end| variable.end(line, end + 1));
-                return ends.take_while(|end| end - start < LONGEST_PREFIX).find_map(|end| {
-                    spans[index] = start..end;
-                    self.fit(
-                        index + 1,
-                        line,
-                        skip(&variable.after, line, end)?,
-                        spans,
-                        needs_address,
-                    )
-                });
+                while skip(&variable.after, line, end)
+                    .and_then(|rest| self.fit(index + 1, line, rest, spans, needs_address))
+                    .is_none()
+                {
+                    end = variable.end(line, end + 1).filter(|end| end - start < LONGEST_PREFIX)?;
+                }
+                spans[index] = start..end;
+                return Some(());
             }
             spans[index] = start..end;
             at = skip(&variable.after, line, end)
@@ -107,6 +106,7 @@ impl Pattern {
 
 impl Variable {
     /// Returns where a value that goes on at `at` ends.
+    #[inline(always)]
     fn end(&self, line: &[u8], mut at: usize) -> Option<usize> {
         let until = self.after.first().copied().unwrap_or(b' ');
         if until == b'"' {
@@ -124,27 +124,22 @@ impl Variable {
         } else if until != b' ' {
             return Some(at + memchr(until, rest)?);
         }
-        let inner_spaces = match &*self.name {
-            "time_local" => 1,
-            "request" => 2,
-            "http_user_agent" if self.after.is_empty() => rest.len(),
-            _ => 0,
-        };
-        // A space after a comma is inside a list.
-        let mut ends = (1..rest.len()).filter(|end| rest[*end] == b' ' && rest[end - 1] != b',');
-        Some(at + ends.nth(inner_spaces).unwrap_or(rest.len()))
+        let (mut spaces, mut length) = (self.inner_spaces, 1);
+        while let Some(more) = rest[length..].iter().position(|byte| *byte == b' ') {
+            length += more + 1;
+            // A space after a comma is inside a list.
+            if rest[length - 2] != b',' {
+                let Some(fewer) = spaces.checked_sub(1) else { return Some(at + length - 1) };
+                spaces = fewer;
+            }
+        }
+        Some(line.len())
     }
 
     fn may_be(&self, value: &[u8], needs_address: bool) -> bool {
         match self.shape {
-            Shape::Address if needs_address => {
-                let first = value.split(|byte| *byte == b',').next().unwrap_or_default();
-                // A line number from `grep -n` and an IPv6 address make another, which is seldom one in use.
-                str::from_utf8(first).ok().and_then(text::address).is_some_and(|address| {
-                    !matches!(address, IpAddr::V6(v6) if matches!(v6.segments()[0], 1..0x2000 | 0x4000..0xfc00))
-                })
-            }
-            Shape::Ident => !value.iter().any(|byte| b".:|".contains(byte)),
+            Shape::Address if needs_address => starts_with_address(value),
+            Shape::Ident => !value.iter().any(|byte| matches!(byte, b'.' | b':' | b'|')),
             Shape::Time => {
                 value.len() >= 10 && value[0].is_ascii_digit() && memchr(b'[', value).is_none()
             }
@@ -156,12 +151,28 @@ impl Variable {
     }
 }
 
+fn starts_with_address(list: &[u8]) -> bool {
+    // Nearly all are plainly IPv4.
+    if list.len() >= "1.2.3.4".len() && list.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.')) {
+        return true;
+    }
+    let first = &list[..memchr(b',', list).unwrap_or(list.len())];
+    match str::from_utf8(first).ok().and_then(text::address) {
+        // A line number from `grep -n` and an IPv6 address make another, which is seldom one in use.
+        Some(IpAddr::V6(address)) => !matches!(address.segments()[0], 1..0x2000 | 0x4000..0xfc00),
+        address => address.is_some(),
+    }
+}
+
 /// Returns what follows `literal` at this place. Any number of spaces stands for one.
+#[inline(always)]
 fn skip(literal: &[u8], line: &[u8], mut at: usize) -> Option<usize> {
     for byte in literal {
-        line.get(at).filter(|found| *found == byte)?;
+        if line.get(at) != Some(byte) {
+            return None;
+        }
         at += 1;
-        while *byte == b' ' && line.get(at) == Some(&b' ') {
+        while line.get(at) == Some(&b' ') && *byte == b' ' {
             at += 1;
         }
     }
@@ -189,6 +200,12 @@ fn variables(text: &str) -> Vec<Variable> {
             "status" => Shape::Status,
             _ => Shape::Any,
         };
+        let inner_spaces = match name {
+            "time_local" => 1,
+            "request" => 2,
+            "http_user_agent" if after.is_empty() => usize::MAX,
+            _ => 0,
+        };
         match variables.last_mut().filter(|last| last.after.is_empty()) {
             // Nothing divides `$uri$is_args$args`, so the first has all of it.
             Some(last) => last.after = literal(after),
@@ -196,6 +213,7 @@ fn variables(text: &str) -> Vec<Variable> {
                 before: std::mem::take(&mut before),
                 name: name.into(),
                 shape,
+                inner_spaces,
                 after: literal(after),
             }),
         }
