@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::num::NonZero;
 
-pub use crate::description::{Description, LimitDescription, Source};
+pub use crate::description::Source;
 pub use crate::grammar::Kind;
 pub use crate::limiter::decide;
 use crate::permit::Ending;
 pub use crate::permit::{CostOfEach, TrueCost};
 pub use crate::policy::{
-    CalendarOptions, Call, CallOptions, Number, Numbers, Site, StaticDefinition,
+    CalendarOptions, Call, CallOptions, Number, Numbers, Site, StaticDefinition, WrittenLimit,
+    WrittenPolicy,
 };
 use crate::{Allowance, Costs, Error, Integer, Permit};
 pub use crate::{Count, OnStoreFailure, Policy, RateContext};

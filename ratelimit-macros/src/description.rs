@@ -6,44 +6,40 @@ use crate::grammar::{
 };
 
 /// All that a policy says, but for its numbers and the options of one call.
-#[doc(hidden)]
-#[allow(unreachable_pub, reason = "the macros' expansion names it through the core")]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Description {
+pub(crate) struct Description {
     /// This is `None` where the function's path names the policy.
-    pub name: Option<String>,
-    pub limits: Vec<LimitDescription>,
-    pub partition: Option<String>,
-    pub prefetch: bool,
-    pub metered: bool,
+    pub(crate) name: Option<String>,
+    pub(crate) limits: Vec<LimitDescription>,
+    pub(crate) partition: Option<String>,
+    pub(crate) prefetch: bool,
+    pub(crate) metered: bool,
     /// Whether limits have their own costs, and those are written differently.
-    pub costs_differ: bool,
+    pub(crate) costs_differ: bool,
     /// The field of the context that holds the call's cost, in a policy read from data.
-    pub cost_field: Option<String>,
+    pub(crate) cost_field: Option<String>,
 }
 
-#[doc(hidden)]
-#[allow(unreachable_pub, reason = "the macros' expansion names it through the core")]
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LimitDescription {
+pub(crate) struct LimitDescription {
     /// These are in order of name. A global limit has none.
-    pub fields: Vec<String>,
-    pub kind: Kind,
+    pub(crate) fields: Vec<String>,
+    pub(crate) kind: Kind,
     /// This is in milliseconds, and 0 for a kind that has no window.
-    pub window: u64,
+    pub(crate) window: u64,
     /// The field whose values a `distinct` limit counts.
-    pub member: Option<String>,
-    pub name: Option<String>,
+    pub(crate) member: Option<String>,
+    pub(crate) name: Option<String>,
     /// How many milliseconds a ban lasts at each step.
-    pub steps: Vec<u64>,
-    pub number: Source,
-    pub burst: Option<Source>,
-    pub cost: Option<Source>,
-    pub zone: Option<Source>,
-    pub anchor: Option<Source>,
-    pub soft: Option<Source>,
+    pub(crate) steps: Vec<u64>,
+    pub(crate) number: Source,
+    pub(crate) burst: Option<Source>,
+    pub(crate) cost: Option<Source>,
+    pub(crate) zone: Option<Source>,
+    pub(crate) anchor: Option<Source>,
+    pub(crate) soft: Option<Source>,
     /// The key of each value that a policy from data reads from the call's context, with the field that holds it.
-    pub value_fields: Vec<(&'static str, String)>,
+    pub(crate) value_fields: Vec<(&'static str, String)>,
 }
 
 /// Where one of a limit's values comes from.

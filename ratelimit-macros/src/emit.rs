@@ -208,15 +208,15 @@ impl<'a> Emitter<'a> {
         let description = self.description();
         quote!({
             static __DEFINITION: #private::StaticDefinition =
-                #private::StaticDefinition::new(#private::Site::#site, || #description);
+                #private::StaticDefinition::new(#private::Site::#site, &#description);
             &__DEFINITION
         })
     }
 
-    /// An expression that makes the description again, in the core.
+    /// The description as constant data, from which the core makes it again.
     fn description(&self) -> TokenStream {
         let private = &self.private;
-        let text = |text: &String| quote!(::std::borrow::ToOwned::to_owned(#text));
+        let text = |text: &String| quote!(#text);
         let source = |source: &Source| {
             let variant = format_ident!("{}", format!("{source:?}"));
             quote!(#private::Source::#variant)
@@ -232,18 +232,16 @@ impl<'a> Emitter<'a> {
             let [burst, cost, zone, anchor, soft] =
                 [&limit.burst, &limit.cost, &limit.zone, &limit.anchor, &limit.soft]
                     .map(|it| option(it.as_ref().map(source)));
-            quote!(#private::LimitDescription {
-                fields: ::std::vec![#(#fields),*], kind: #private::Kind::#kind, window: #window,
-                member: #member, name: #name, steps: ::std::vec![#(#steps),*],
-                number: #number, burst: #burst, cost: #cost, zone: #zone, anchor: #anchor, soft: #soft,
-                value_fields: ::std::vec::Vec::new(),
+            quote!(#private::WrittenLimit {
+                fields: &[#(#fields),*], kind: #private::Kind::#kind, window: #window,
+                member: #member, name: #name, steps: &[#(#steps),*],
+                number: #number, options: [#burst, #cost, #zone, #anchor, #soft],
             })
         });
         let [name, partition] = [name, partition].map(|it| option(it.as_ref().map(text)));
-        quote!(#private::Description {
-            name: #name, limits: ::std::vec![#(#limits),*], partition: #partition,
+        quote!(#private::WrittenPolicy {
+            name: #name, limits: &[#(#limits),*], partition: #partition,
             prefetch: #prefetch, metered: #metered, costs_differ: #costs_differ,
-            cost_field: ::core::option::Option::None,
         })
     }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::collision;
 use super::definition::Definition;
 use super::name::Site;
+use super::written::WrittenPolicy;
 use crate::description::{Description, Flaw};
 
 /// A thread that has built more different policies than this forgets them, and starts again.
@@ -39,7 +40,7 @@ pub(super) fn compile(description: &Description) -> Result<Arc<Definition>, Flaw
 #[derive(Debug)]
 pub struct StaticDefinition {
     site: Site,
-    describe: fn() -> Description,
+    written: &'static WrittenPolicy,
     first: OnceLock<Compiled>,
 }
 
@@ -53,8 +54,8 @@ struct Compiled {
 
 impl StaticDefinition {
     #[must_use]
-    pub const fn new(site: Site, describe: fn() -> Description) -> Self {
-        Self { site, describe, first: OnceLock::new() }
+    pub const fn new(site: Site, written: &'static WrittenPolicy) -> Self {
+        Self { site, written, first: OnceLock::new() }
     }
 
     /// Returns the definition for `owner`, the `type_name` that a default name is made from.
@@ -72,7 +73,7 @@ impl StaticDefinition {
 
     #[cold]
     fn compile(&self, owner: &'static str) -> Compiled {
-        let description = (self.describe)();
+        let description = self.written.describe();
         let name = description.name.clone().unwrap_or_else(|| {
             let name = self.site.resolve(owner);
             collision::report(&name, &self.site, owner);

@@ -15,6 +15,7 @@ mod number;
 mod options;
 #[expect(clippy::module_inception, reason = "the file is named for the type that it holds")]
 mod policy;
+mod written;
 
 pub use self::builder::PolicyBuilder;
 pub use self::calendar_options::CalendarOptions;
@@ -30,3 +31,4 @@ pub use self::name::Site;
 pub use self::number::{Allowance, Integer, Number, Numbers};
 pub use self::options::{CallOptions, Count, OnStoreFailure};
 pub use self::policy::Policy;
+pub use self::written::{WrittenLimit, WrittenPolicy};
