@@ -18,6 +18,7 @@
 //! | `docs/performance.md` | the measured speeds and sizes |
 //! | `docs/simulation.md` | the simulation of faults |
 //! | `docs/architecture.md` | how the code is laid out |
+//! | `docs/reasons.md` | why it is as it is |
 //! | `docs/monitoring/` | alert rules, their tests and a dashboard |
 //! | `docs/replay.png` | a picture of a replay's report |
 //! | `examples/` | the example services |

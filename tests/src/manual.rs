@@ -59,6 +59,9 @@ mod overrides {}
 #[doc = include_str!("../../docs/performance.md")]
 mod performance {}
 
+#[doc = include_str!("../../docs/reasons.md")]
+mod reasons {}
+
 #[doc = include_str!("../../docs/policies-as-data.md")]
 mod policies_as_data {}
 
