@@ -137,6 +137,18 @@ fn what_is_put_around_a_line_needs_no_flag() {
 }
 
 #[test]
+fn the_number_of_a_line_is_no_part_of_an_address() {
+    for (file, first) in [("", 1), ("", 1999), ("", 2500), ("access.log:", 2500), ("", 9999)] {
+        let lines = log("", ACCESS);
+        let lines = lines.lines().zip(first..).map(|(line, n)| format!("{file}{n}:{line}\n"));
+        assert_eq!(assert_read(lines.collect::<Vec<_>>().concat(), "--format access"), "");
+    }
+    let lines = ["64:ff9b::1", "2001:2030::1"].map(|ip| super::line(0, ip, "/")).concat();
+    let callers = Logs::of("log", lines).callers("log --limit ip:fixed:1m");
+    assert_eq!(callers, ["2001:2030::/64 x1", "64:ff9b::/64 x1"]);
+}
+
+#[test]
 fn behind_a_proxy_the_caller_is_found_or_the_flag_is_named() {
     let last = ACCESS.replace("IP", "10.0.0.5") + r#" "203.0.113.66, IP, 10.0.1.1""#;
     let caddy = CADDY

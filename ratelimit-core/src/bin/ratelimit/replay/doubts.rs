@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use super::addresses::{address, is_private};
+use super::callers::Callers;
 use super::intake::{Intake, Skipped};
-use super::tally::Tally;
-use super::words::{counted, grouped, moment, percent, quote};
+use super::tally::{LimitTally, Tally};
+use super::words::{Warnings, counted, grouped, moment, percent, quote};
 use crate::time::{DAY, Micros, since_epoch};
 
 /// The start of the year 2000.
@@ -34,29 +35,42 @@ pub(super) fn find(intake: &mut Intake, tally: &Tally, requests: u64) -> Vec<Str
     if let Some(time) =
         tally.span.into_iter().flat_map(<[_; 2]>::from).find(|time| !plausible.contains(time))
     {
-        warnings.add("implausible", || format!("A request's time is {}, which is not plausible: check the column that --time names.", moment(time)));
+        warnings.add("implausible", || {
+            let remedy = "check the column that --time names";
+            format!("A request's time is {}, which is not plausible: {remedy}.", moment(time))
+        });
     }
     if !tally.has_seconds && requests >= FEW {
-        warnings.add("rounded", || "Every time is on the minute, so peaks may be too high: if a spreadsheet has dropped the seconds, export the log again.".into());
+        warnings.add("rounded", || {
+            let remedy = "if a spreadsheet has dropped the seconds, export the log again";
+            format!("Every time is on the minute, so peaks may be too high: {remedy}.")
+        });
     }
     for limit in &tally.limits {
-        let mut private = BTreeMap::<_, u64>::new();
-        for (caller, id) in limit.callers.iter().zip(0..).filter(|(caller, _)| caller.requests > 0)
-        {
-            for (_, text) in
-                callers[limit.keys.caller].values(id).filter(|(is_address, _)| *is_address)
-            {
-                match address(text) {
-                    Some(address) if is_private(address) => *private.entry(address).or_default() += caller.requests,
-                    Some(_) => {}
-                    None => warnings.add("address", || format!("The caller {} is no address: say where that is, with --format, --log-format or --field ip=KEY.", quote(text))),
-                }
-            }
-        }
-        if let Some((proxy, count)) = private.into_iter().find(|(_, count)| 2 * count > requests) {
-            let share = percent(count, requests);
-            warnings.add("proxy", || format!("The private address {proxy} is behind {share} of the requests. If it is your proxy, log X-Forwarded-For, and give --trusted-proxies."));
-        }
+        check_addresses(limit, &callers[limit.keys.caller], requests, warnings);
     }
     std::mem::take(warnings).sentences()
+}
+
+fn check_addresses(limit: &LimitTally, names: &Callers, requests: u64, warnings: &mut Warnings) {
+    let mut private = BTreeMap::<_, u64>::new();
+    for (caller, id) in limit.callers.iter().zip(0..).filter(|(caller, _)| caller.requests > 0) {
+        for (_, text) in names.values(id).filter(|(is_address, _)| *is_address) {
+            match address(text) {
+                Some(it) if is_private(it) => *private.entry(it).or_default() += caller.requests,
+                Some(_) => {}
+                None => warnings.add("address", || {
+                    let remedy = "say where that is, with --format, --log-format or --field ip=KEY";
+                    format!("The caller {} is no address: {remedy}.", quote(text))
+                }),
+            }
+        }
+    }
+    if let Some((proxy, count)) = private.into_iter().find(|(_, count)| 2 * count > requests) {
+        let share = percent(count, requests);
+        let remedy = "If it is your proxy, log X-Forwarded-For, and give --trusted-proxies";
+        warnings.add("proxy", || {
+            format!("The private address {proxy} is behind {share} of the requests. {remedy}.")
+        });
+    }
 }

@@ -152,11 +152,8 @@ impl<const KEYS: usize, const COSTS: usize> Reader<'_, KEYS, COSTS> {
                 Found::Unusable(cause) => Err(cause),
                 Found::End if log.start.is_some() => return Ok(None),
                 Found::End => {
-                    let is_other_format = log
-                        .first_skipped
-                        .as_ref()
-                        .is_some_and(|it| it.cause.contains("add --format"));
-                    if is_other_format || (log.first_skipped.is_some() && line > NOTICES + 1) {
+                    let is_long = log.first_skipped.is_some() && line > NOTICES + 1;
+                    if log.parser.is_other_format || is_long {
                         return Err(log.unusable());
                     }
                     self.intake.warnings.add("empty", || format!("{} has no requests.", log.name));
@@ -221,10 +218,8 @@ impl<const KEYS: usize, const COSTS: usize> Reader<'_, KEYS, COSTS> {
         for ((id, key), callers) in ids.iter_mut().zip(&schema.keys).zip(&mut intake.callers) {
             *id = callers.id(schema, key, row);
         }
-        let (request, value) =
-            (Request { time, costs, file: log.rank, ids }, |column: Option<usize>| {
-                row.get(column?)
-            });
+        let request = Request { time, costs, file: log.rank, ids };
+        let value = |column: Option<usize>| row.get(column?);
         match (value(schema.required), value(schema.event)) {
             (Some(call), Some(id)) => {
                 let is_sum = schema.costs.iter().map(|terms| !terms.is_empty());

@@ -27,6 +27,8 @@ const RETYPED: &str =
     "may have its day or its month first: give the column the format yyyy-mm-dd hh:mm:ss";
 const ROUNDED: &str =
     "has been rounded, as a spreadsheet does: export the log again, and do not save it from one";
+const NO_ZONE: &str =
+    "The log's times have no offset, and are taken as UTC: if they are not, give --zone.";
 /// The days of a spreadsheet from the year 2000 to 2100.
 const DAYS: std::ops::Range<f64> = 36_526.0..73_051.0;
 
@@ -112,7 +114,7 @@ impl Times {
     /// Of two times that a clock shows alike, it takes the one that is nearer to the line before.
     fn local(&self, local: DateTime, warnings: &mut Warnings) -> Result<Timestamp, &'static str> {
         let zone = self.zone.as_ref().unwrap_or_else(|| {
-            warnings.add("zone", || "The log's times have no offset, and are taken as UTC: if they are not, give --zone.".into());
+            warnings.add("zone", || NO_ZONE.into());
             const { &TimeZone::UTC }
         });
         let time = zone.to_ambiguous_timestamp(local);
@@ -120,7 +122,12 @@ impl Times {
         if earlier == later {
             return Ok(earlier);
         }
-        warnings.add("ambiguous", || format!("The time {local} is ambiguous, since the clocks of --zone change then. Each such time is taken as the one nearer to the line before."));
+        warnings.add("ambiguous", || {
+            format!(
+                "The time {local} is ambiguous, since the clocks of --zone change then. \
+                 Each such time is taken as the one nearer to the line before."
+            )
+        });
         let distance =
             |time: &Timestamp| self.last.map(|last| time.duration_since(timestamp(last)).abs());
         Ok(std::cmp::min_by_key(earlier, later, distance))

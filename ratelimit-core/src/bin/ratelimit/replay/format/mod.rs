@@ -4,10 +4,10 @@ mod csv;
 mod json;
 mod pattern;
 mod table;
+mod text;
 mod w3c;
 
 use std::io;
-use std::ops::Range;
 
 use memchr::memmem;
 
@@ -22,11 +22,12 @@ pub(super) struct Parser<'a> {
     syntax: Syntax<'a>,
     /// Only the first line that does not fit is worth trying other formats on.
     has_advised: bool,
+    /// Whether that line has another format.
+    pub(super) is_other_format: bool,
 }
 
 enum Syntax<'a> {
-    /// It has which variable each column is, and room for the spans of them all.
-    Pattern(&'a Pattern, Vec<Option<usize>>, Vec<Range<usize>>),
+    Pattern(text::Parser<'a>),
     W3c(w3c::Parser),
     Json,
     Csv(Box<csv::Parser<'a>>),
@@ -35,16 +36,12 @@ enum Syntax<'a> {
 impl<'a> Parser<'a> {
     pub(super) fn new(format: Format, pattern: Option<&'a Pattern>, columns: &'a [String]) -> Self {
         let syntax = match (pattern, format) {
-            (Some(pattern), _) => {
-                let places =
-                    columns.iter().map(|column| pattern.names().position(|name| name == column));
-                Syntax::Pattern(pattern, places.collect(), Vec::new())
-            }
+            (Some(pattern), _) => Syntax::Pattern(text::Parser::new(pattern, columns)),
             (_, Format::W3c) => Syntax::W3c(w3c::Parser::default()),
             (_, Format::Csv) => Syntax::Csv(Box::new(csv::Parser::new(columns))),
             _ => Syntax::Json,
         };
-        Self { columns, syntax, has_advised: false }
+        Self { columns, syntax, has_advised: false, is_other_format: false }
     }
 
     /// Reads one line, or as many as one record of CSV takes.
@@ -59,19 +56,16 @@ impl<'a> Parser<'a> {
         let in_docker = json::in_docker(line);
         let inner = in_docker.as_deref().map_or(line, str::as_bytes).trim_ascii();
         Ok(match &mut self.syntax {
-            Syntax::Pattern(pattern, places, spans) => {
-                if !pattern.split(inner, spans) {
-                    let is_first = !std::mem::replace(&mut self.has_advised, true);
-                    return Ok(Found::Unusable(if is_first {
-                        advice(inner)
-                    } else {
-                        String::new()
-                    }));
+            Syntax::Pattern(parser) => {
+                if parser.read(inner, row) {
+                    Found::Row
+                } else if std::mem::replace(&mut self.has_advised, true) {
+                    Found::Unusable(String::new())
+                } else {
+                    let other = other_format(inner);
+                    self.is_other_format = other.is_some();
+                    Found::Unusable(advice(other))
                 }
-                for (column, place) in places.iter().enumerate() {
-                    place.inspect(|place| row.set_unescaped(column, &inner[spans[*place].clone()]));
-                }
-                Found::Row
             }
             Syntax::W3c(parser) => parser.read(inner, self.columns, row),
             Syntax::Json => {
@@ -85,8 +79,8 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Says which format a line has, since it is not the one that was asked for.
-fn advice(line: &[u8]) -> String {
+/// Returns the format that a line seems to have, since it is not the one that was asked for.
+fn other_format(line: &[u8]) -> Option<Format> {
     let signs = [
         ("#Software", Format::W3c),
         ("#Version", Format::W3c),
@@ -98,8 +92,14 @@ fn advice(line: &[u8]) -> String {
     let fits =
         |format: &Format| Pattern::of(*format).is_some_and(|it| it.split(line, &mut Vec::new()));
     let by_sign = signs.into_iter().find(|(sign, _)| memmem::find(line, sign.as_bytes()).is_some());
-    match table::LINES.map(|(format, _)| format).into_iter().find(fits).or(by_sign.map(|(_, format)| format)) {
-        Some(format) => format!("it looks like another format: add --format {}", format!("{format:?}").to_lowercase()),
-        None => "it does not fit the format: it is cut short or is no request, or it needs --log-format or --format csv".into(),
-    }
+    let by_fit = table::LINES.map(|(format, _)| format).into_iter().find(fits);
+    by_fit.or(by_sign.map(|(_, format)| format))
+}
+
+fn advice(other: Option<Format>) -> String {
+    let Some(other) = other else {
+        let remedy = "or it needs --log-format or --format csv";
+        return format!("it does not fit the format: it is cut short or is no request, {remedy}");
+    };
+    format!("it looks like another format: add --format {}", format!("{other:?}").to_lowercase())
 }

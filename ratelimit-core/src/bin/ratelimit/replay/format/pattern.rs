@@ -159,7 +159,9 @@ fn starts_with_address(list: &[u8]) -> bool {
     let first = &list[..memchr(b',', list).unwrap_or(list.len())];
     match str::from_utf8(first).ok().and_then(text::address) {
         // A line number from `grep -n` and an IPv6 address make another, which is seldom one in use.
-        Some(IpAddr::V6(address)) => !matches!(address.segments()[0], 1..0x2000 | 0x4000..0xfc00),
+        Some(IpAddr::V6(address)) => {
+            matches!(address.segments(), [0 | 0x2000..0x4000 | 0xfc00.., ..] | [0x64, 0xff9b, ..])
+        }
         address => address.is_some(),
     }
 }

@@ -23,30 +23,19 @@ impl Parser {
             ));
         }
         let value = |name: &str| {
-            Some(
-                values[self
-                    .fields
-                    .iter()
-                    .position(|field| field.eq_ignore_ascii_case(name.as_bytes()))?],
-            )
+            let is_it = |field: &Vec<u8>| field.eq_ignore_ascii_case(name.as_bytes());
+            self.fields.iter().position(is_it).map(|at| values[at])
         };
         for (column, name) in columns.iter().enumerate() {
             match value(name) {
                 Some(time) if name == "time" => {
-                    row.set(
-                        column,
-                        &[value("date").unwrap_or_default(), b"T", time, b"Z"].concat(),
-                    );
+                    let date = value("date").unwrap_or_default();
+                    row.set(column, &[date, b"T", time, b"Z"].concat());
                 }
                 // IIS and CloudFront each have their way to write the spaces in a list.
                 Some(list) if name.contains("forwarded") => {
-                    row.set(
-                        column,
-                        String::from_utf8_lossy(list)
-                            .replace('+', " ")
-                            .replace("%20", " ")
-                            .as_bytes(),
-                    );
+                    let list = String::from_utf8_lossy(list).replace('+', " ").replace("%20", " ");
+                    row.set(column, list.as_bytes());
                 }
                 Some(value) => row.set(column, value),
                 None => {}
