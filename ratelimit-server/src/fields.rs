@@ -60,7 +60,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Returns any bytes as text. Nearly all are UTF-8, for which this is the quicker way.
+/// Returns any bytes as text. What is not UTF-8 is escaped, so that two such callers stay two.
 pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+    str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string().into(), Cow::Borrowed)
 }

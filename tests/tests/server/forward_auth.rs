@@ -112,11 +112,11 @@ async fn a_secret_is_its_digest_however_it_is_spelt_and_any_bytes_are_a_value() 
         used(&replica, "api", json!({ "key": hex::encode(Sha256::digest("sk-1")) })).await,
         [3]
     );
-    let latin_1 = HeaderValue::from_bytes(b"Jos\xe9").unwrap();
-    assert_eq!(
-        ask(&replica, "/v1/auth/login").header("x-user", latin_1).statuses(3).await,
-        [200, 200, 429]
-    );
+    for latin_1 in [b"Jos\xe9", b"Jos\xe8"] {
+        let user = HeaderValue::from_bytes(latin_1).unwrap();
+        let login = ask(&replica, "/v1/auth/login").header("x-user", user);
+        assert_eq!(login.statuses(3).await, [200, 200, 429]);
+    }
 }
 
 #[tokio::test]
