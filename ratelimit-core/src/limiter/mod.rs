@@ -25,6 +25,7 @@ mod redis_builder;
 #[cfg(feature = "redis")]
 mod redis_options;
 mod task_locals;
+mod tickets;
 mod waiters;
 
 pub use self::builder::LimiterBuilder;
