@@ -293,7 +293,10 @@ impl fmt::Display for Error {
                      and start tasks with `ratelimit_core::spawn`, since `tokio::spawn` loses the context",
                 )?;
                 if matches!(field.builtin(), Some(Builtin::ClientId | Builtin::Ip)) {
-                    f.write_str("; axum gives the address only when served with `into_make_service_with_connect_info`")?;
+                    f.write_str(
+                        "; axum gives the address only when served with \
+                         `into_make_service_with_connect_info`",
+                    )?;
                 }
                 Ok(())
             }

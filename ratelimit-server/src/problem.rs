@@ -104,7 +104,8 @@ pub(crate) fn report(protocol: Protocol, cause: Cause, message: &str) {
     let label = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
     let kind = (protocol, cause);
     let (protocol, cause) = (label(&protocol), label(&cause));
-    metrics::counter!("ratelimit_server_mistakes_total", "protocol" => protocol.clone(), "cause" => cause.clone()).increment(1);
+    let labels = [("protocol", protocol.clone()), ("cause", cause.clone())];
+    metrics::counter!("ratelimit_server_mistakes_total", &labels).increment(1);
     let mut logged = LOGGED.lock();
     let Logged { last, unlogged } = logged.entry(kind).or_default();
     if last.is_some_and(|last| last.elapsed() < QUIET) {
@@ -124,7 +125,8 @@ impl From<Error> for Problem {
             let remedy = match field {
                 "client_id" => "send it, or `user`, or for a caller with neither `ip`",
                 _ => {
-                    "send it, and if a caller may have none, send null or have a gateway's file list it in `optional`"
+                    "send it, and if a caller may have none, send null or \
+                     have a gateway's file list it in `optional`"
                 }
             };
             return Self::new(

@@ -71,7 +71,8 @@ impl Limiter {
     /// If a limiter is already installed.
     pub fn install(&self) -> Result<(), ConfigError> {
         INSTALLED.set(self.clone()).map_err(|_| {
-            ConfigError::new("install", "a limiter is already installed: for another one, as in a test, use `Limiter::scope`")
+            let remedy = "for another one, as in a test, use `Limiter::scope`";
+            ConfigError::new("install", format!("a limiter is already installed: {remedy}"))
         })?;
         #[cfg(feature = "redis")]
         if let Some(fleet) = self.engine.as_ref().and_then(|engine| engine.fleet.as_ref()) {
@@ -110,7 +111,8 @@ fn from_environment() -> Result<&'static Limiter, ConfigError> {
         return Ok(limiter);
     }
     let limiter = Limiter::from_env().map_err(|error| {
-        let remedy = "no limiter is installed, so call `Limiter::install` at start-up or correct the environment";
+        let remedy = "no limiter is installed, so call `Limiter::install` at start-up or \
+                      correct the environment";
         ConfigError::new(remedy, error)
     })?;
     Ok(FROM_ENV.get_or_init(|| limiter))

@@ -65,7 +65,11 @@ impl RedisOptions {
         let url =
             env.parse("REDIS_URL", |url| Servers::parse(url, &topology).map(|_| url.to_owned()))?;
         let url = url.ok_or_else(|| {
-            ConfigError::new("REDIS_URL", "it is not set, and RATE_LIMIT_MODE is `redis`: set it, as in redis://localhost:6379")
+            let problem = "it is not set, and RATE_LIMIT_MODE is `redis`";
+            ConfigError::new(
+                "REDIS_URL",
+                format!("{problem}: set it, as in redis://localhost:6379"),
+            )
         })?;
         let prefix = env
             .parse("RATE_LIMIT_PREFIX", |prefix| check_name(prefix).map(|()| prefix.to_owned()))?;

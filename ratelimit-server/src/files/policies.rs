@@ -88,7 +88,8 @@ impl Policies {
             let has_header = policies.headers.iter().any(|header| header.field == field);
             if !has_header && field != "ip" && !policies.headers.is_empty() {
                 tracing::warn!(
-                    "the optional field `{field}` has no header, so in forward auth no limit on it applies: add it to `headers`"
+                    "the optional field `{field}` has no header, so in forward auth no limit on it applies: \
+                     add it to `headers`"
                 );
             }
         }

@@ -20,7 +20,9 @@ const LONGEST_HOLD: Duration = Duration::from_secs(7 * 24 * 3600);
 type Answer<T> = Result<Json<T>, Problem>;
 
 /// Charge one call to every limit of a policy, or to none
-#[utoipa::path(post, path = "/v1/check", request_body = Check, responses((status = 200, description = "The verdict.", body = Verdict)))]
+#[utoipa::path(post, path = "/v1/check", request_body = Check, responses(
+    (status = 200, body = Verdict, description = "The verdict.")
+))]
 pub(super) async fn check(
     State(service): State<Arc<Service>>,
     Asked(asked): Asked<Check>,
@@ -53,8 +55,11 @@ pub(super) async fn check(
 
 /// Charge a running call more, all or nothing, and renew its slots
 ///
-/// Refused or not, the ticket stays good. Go on with the one in the answer, which has the extension in it. With no costs it only renews the slots.
-#[utoipa::path(post, path = "/v1/extend", request_body = TicketCosts, responses((status = 200, description = "The verdict.", body = Verdict)))]
+/// Refused or not, the ticket stays good. Go on with the one in the answer, which has the extension in it.
+/// With no costs it only renews the slots.
+#[utoipa::path(post, path = "/v1/extend", request_body = TicketCosts, responses(
+    (status = 200, body = Verdict, description = "The verdict.")
+))]
 pub(super) async fn extend(
     State(service): State<Arc<Service>>,
     Asked(TicketCosts { ticket, costs }): Asked<TicketCosts>,
@@ -75,7 +80,9 @@ pub(super) async fn extend(
 /// Replace a call's charges with its true costs, and free its slots
 ///
 /// A limit that is not named keeps its charge. The first settlement wins, so it is safe to repeat.
-#[utoipa::path(post, path = "/v1/settle", request_body = TicketCosts, responses((status = 200, description = "It is settled, or will be once Redis is back.", body = Done)))]
+#[utoipa::path(post, path = "/v1/settle", request_body = TicketCosts, responses(
+    (status = 200, body = Done, description = "It is settled, or will be once Redis is back.")
+))]
 pub(super) async fn settle(
     State(service): State<Arc<Service>>,
     Asked(TicketCosts { ticket, costs }): Asked<TicketCosts>,
@@ -86,7 +93,9 @@ pub(super) async fn settle(
 }
 
 /// Charge a cost that is learnt afterwards, even past the limit
-#[utoipa::path(post, path = "/v1/charge", request_body = Charge, responses((status = 200, description = "It is charged, or without a key will be once Redis is back.", body = Charged)))]
+#[utoipa::path(post, path = "/v1/charge", request_body = Charge, responses(
+    (status = 200, body = Charged, description = "It is charged, or without a key will be once Redis is back.")
+))]
 pub(super) async fn charge(
     State(service): State<Arc<Service>>,
     Asked(asked): Asked<Charge>,
@@ -101,7 +110,9 @@ pub(super) async fn charge(
 }
 
 /// Read where a caller stands, and charge nothing
-#[utoipa::path(post, path = "/v1/peek", request_body = Caller, responses((status = 200, description = "The caller's usage.", body = Usage)))]
+#[utoipa::path(post, path = "/v1/peek", request_body = Caller, responses(
+    (status = 200, body = Usage, description = "The caller's usage.")
+))]
 pub(super) async fn peek(
     State(service): State<Arc<Service>>,
     Asked(asked): Asked<Caller>,
@@ -113,7 +124,9 @@ pub(super) async fn peek(
 /// Clear a caller's counters, but for credit
 ///
 /// It needs an `admin` token.
-#[utoipa::path(post, path = "/v1/reset", request_body = Caller, responses((status = 200, description = "They are cleared.", body = Done)))]
+#[utoipa::path(post, path = "/v1/reset", request_body = Caller, responses(
+    (status = 200, body = Done, description = "They are cleared.")
+))]
 pub(super) async fn reset(
     State(service): State<Arc<Service>>,
     _: Admin,
@@ -127,7 +140,9 @@ pub(super) async fn reset(
 /// Raise what `calendar` and `fixed` limits have used, after Redis has lost its data
 ///
 /// It needs an `admin` token.
-#[utoipa::path(post, path = "/v1/restore", request_body = Restore, responses((status = 200, description = "They are restored.", body = Done)))]
+#[utoipa::path(post, path = "/v1/restore", request_body = Restore, responses(
+    (status = 200, body = Done, description = "They are restored.")
+))]
 pub(super) async fn restore(
     State(service): State<Arc<Service>>,
     _: Admin,

@@ -13,10 +13,10 @@ pub(super) async fn overrides() -> Result<Output, Abort> {
     let fleet = service::locate().await?.fleet().await?;
     let (entries, changes): (Vec<_>, Vec<_>) =
         (fleet.overrides().collect(), fleet.changes().collect());
-    let json = json!({
-        "overrides": entries.iter().map(|entry| to_json(entry, entry.id(), &until(entry))).collect::<Value>(),
-        "changes": changes.iter().map(|entry| to_json(entry, note(entry, "id"), note(entry, "until"))).collect::<Value>(),
-    });
+    let in_force = entries.iter().map(|entry| to_json(entry, entry.id(), &until(entry)));
+    let past = changes.iter().map(|entry| to_json(entry, note(entry, "id"), note(entry, "until")));
+    let json =
+        json!({"overrides": in_force.collect::<Value>(), "changes": past.collect::<Value>()});
     let mut output = Output::new(json, Exit::Fine);
     output.paragraph([format!("{} in force.", count(entries.len() as u64, "shared override"))]);
     if !entries.is_empty() {

@@ -131,7 +131,8 @@ impl Checklist {
     /// Looks the file's names up. One that is like no other may be a policy that is yet to be deployed.
     fn names(&mut self, file: &Overrides, catalogue: &Catalogue) {
         if catalogue.named(None).next().is_none() {
-            return self.note(Level::Warning, format!("{OVERRIDES}: its names were not checked, since no process has published a policy"));
+            let problem = "its names were not checked, since no process has published a policy";
+            return self.note(Level::Warning, format!("{OVERRIDES}: {problem}"));
         }
         let mut seen = HashSet::new();
         let rules = file.rules().filter(|rule| seen.insert((rule.policy(), rule.limit())));

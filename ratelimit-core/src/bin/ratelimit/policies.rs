@@ -17,7 +17,8 @@ pub(super) async fn run() -> Result<Output, Abort> {
     let json = policies.iter().map(policy_json).collect::<Value>();
     let mut output = Output::new(json!({ "policies": json }), Exit::Fine);
     if policies.is_empty() {
-        output.paragraph(["No process has published a policy. Each does at its first call: if there have been some, check RATE_LIMIT_PREFIX."]);
+        output.paragraph(["No process has published a policy. Each does at its first call: \
+                           if there have been some, check RATE_LIMIT_PREFIX."]);
         return Ok(output);
     }
     let mut lines = vec!["POLICY\tLIMIT\tALLOWS\tLAST SEEN\tOPTIONS".to_owned()];

@@ -163,7 +163,8 @@ impl Set {
         if shared.mode.is_none() && shared.numbers.is_empty() && shared.bursts.is_empty() {
             return Err("this changes nothing: add --limit, --burst or --mode".into());
         } else if shared.policy == "*" && shared.when.is_empty() {
-            return Err("this would change every policy for everyone: add --policy, or a caller such as --ip".into());
+            let remedy = "add --policy, or a caller such as --ip";
+            return Err(format!("this would change every policy for everyone: {remedy}"));
         } else if let Some((name, _)) = shared.when.iter().find(|(_, value)| value.is_empty()) {
             return Err(format!("`{name}` is empty: give it a value, or leave it out"));
         }

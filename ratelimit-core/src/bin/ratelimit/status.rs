@@ -63,7 +63,8 @@ pub(super) async fn status(
     if file.is_none()
         && catalogue.named(policy).any(|policy| policy.option("own_overrides").is_some())
     {
-        errors.push(format!("warning: the service has overrides of its own, which this answer lacks: set {OVERRIDES}"));
+        let problem = "the service has overrides of its own, which this answer lacks";
+        errors.push(format!("warning: {problem}: set {OVERRIDES}"));
     }
     let mut overruling = Overruling::default();
     if let Ok(fleet) = fleet {
@@ -205,7 +206,8 @@ fn answer(findings: &Findings, overruling: &Overruling, caller: &Caller, now: Mi
         output.paragraph(["Where the service computes a number, this shows the last one applied."]);
     }
     if !is_blocked && caller.project.is_none() && caller.namespace.is_none() && !caller.global {
-        output.paragraph(["A caller can also be blocked by a budget that it shares: add --project, --namespace or --field."]);
+        output.paragraph(["A caller can also be blocked by a budget that it shares: \
+                           add --project, --namespace or --field."]);
     } else if is_blocked && findings.failures.is_empty() {
         output.exit = Exit::Found;
     }

@@ -68,7 +68,8 @@ impl FromStr for Ticket {
     fn from_str(text: &str) -> Result<Self, ConfigError> {
         let (text, error) = (text.trim(), |problem: &str| ConfigError::new("ticket", problem));
         let encoded = text.strip_prefix(PREFIX).ok_or_else(|| {
-            error("it does not start with `rl1.`: give the text of a `Ticket`, or upgrade if a later release wrote it")
+            let remedy = "give the text of a `Ticket`, or upgrade if a later release wrote it";
+            error(&format!("it does not start with `{PREFIX}`: {remedy}"))
         })?;
         let damaged =
             || error("it has been cut or altered: pass on the whole of its text, unchanged");

@@ -75,7 +75,8 @@ impl Discovery {
         let answer = tokio::select! {
             answer = &mut asking => answer,
             () = tokio::time::sleep(settings.timeout), if is_first => {
-                client.set_unknown(StoreError::new(Cause::Timeout, format_args!("Redis: {}", settings.silence())));
+                let problem = format!("Redis: {}", settings.silence());
+                client.set_unknown(StoreError::new(Cause::Timeout, problem));
                 asking.await
             }
         };

@@ -74,7 +74,9 @@ impl Servers {
     pub(crate) fn parse(urls: &str, topology: &Topology) -> Result<Self, String> {
         let urls: Vec<_> = if *topology == Topology::Single {
             if urls.matches("://").count() > 1 {
-                return Err("it lists several servers: give one, or set the topology to `cluster` or `sentinel:<master name>`".into());
+                let remedy =
+                    "give one, or set the topology to `cluster` or `sentinel:<master name>`";
+                return Err(format!("it lists several servers: {remedy}"));
             }
             vec![urls.trim()]
         } else {
@@ -84,9 +86,14 @@ impl Servers {
         };
         let parsed = urls.iter().enumerate().map(|(index, url)| {
             let is_before_a_login = urls[index + 1..].iter().any(|later| later.contains('@'));
-            server_url::parse(url, Position { is_first: index == 0, is_before_a_login }).map_err(|problem| {
-                let which = if urls.len() > 1 { format!("in URL {} of {}, ", index + 1, urls.len()) } else { String::new() };
-                format!("{which}{problem} (expected redis://[user:password@]host[:port][/db], with the password percent-encoded)")
+            let position = Position { is_first: index == 0, is_before_a_login };
+            server_url::parse(url, position).map_err(|problem| {
+                let form = "redis://[user:password@]host[:port][/db]";
+                let which = match urls.len() {
+                    1 => String::new(),
+                    all => format!("in URL {} of {all}, ", index + 1),
+                };
+                format!("{which}{problem} (expected {form}, with the password percent-encoded)")
             })
         });
         let parsed = parsed.collect::<Result<Vec<_>, _>>()?;
