@@ -65,6 +65,11 @@ const FORMATS: &[(&str, &str, &str)] = &[
         "IP:80\t01/Mar/2026:09:30:0S +0000\tPATH?q\t0.004s",
     ),
     (
+        "--log-format $remote_addr:$remote_port|$time_iso8601|$uri",
+        "",
+        "IP:80|2026-03-01T09:30:0S+00:00|PATH",
+    ),
+    (
         r#"--log-format {"t":$msec,"took":$request_time,"from":"$remote_addr","r":"$request"}"#,
         "",
         r#"{"t":177235740S.250,"took":0.250,"from":"IP","r":"GET PATH HTTP/1.1"}"#,
@@ -143,9 +148,9 @@ fn the_number_of_a_line_is_no_part_of_an_address() {
         let lines = lines.lines().zip(first..).map(|(line, n)| format!("{file}{n}:{line}\n"));
         assert_eq!(assert_read(lines.collect::<Vec<_>>().concat(), "--format access"), "");
     }
-    let lines = ["64:ff9b::1", "2001:2030::1"].map(|ip| super::line(0, ip, "/")).concat();
+    let lines = ["64:ff9b:1::1", "2001:2030::1"].map(|ip| super::line(0, ip, "/")).concat();
     let callers = Logs::of("log", lines).callers("log --limit ip:fixed:1m");
-    assert_eq!(callers, ["2001:2030::/64 x1", "64:ff9b::/64 x1"]);
+    assert_eq!(callers, ["2001:2030::/64 x1", "64:ff9b:1::/64 x1"]);
 }
 
 #[test]

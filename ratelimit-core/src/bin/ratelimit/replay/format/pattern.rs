@@ -120,7 +120,10 @@ impl Variable {
         }
         let rest = line.get(at..).filter(|rest| !rest.is_empty() || until != b' ')?;
         if until == b':' && self.shape == Shape::Address {
-            return Some(at + memrchr(b':', rest.split(|byte| *byte == b' ').next()?)?);
+            // IPv6 has colons of its own, so the port follows the last one before any other separator.
+            let is_separator =
+                |byte: &u8| !byte.is_ascii_alphanumeric() && !b":.[]%-".contains(byte);
+            return Some(at + memrchr(b':', rest.split(is_separator).next()?)?);
         } else if until != b' ' {
             return Some(at + memchr(until, rest)?);
         }
