@@ -2,9 +2,8 @@
 
 use crate::context::Field;
 use crate::description::LimitDescription;
-use crate::env::keyword;
 use crate::grammar::{Counts, Kind, check_field, check_limit_name};
-use crate::policy::LimitDefinition;
+use crate::policy::{LimitDefinition, kind_named};
 
 /// A limit's id, spelled as the limit itself spells it.
 #[derive(Debug)]
@@ -39,8 +38,7 @@ pub(crate) fn definition(text: &str) -> Result<LimitDefinition, String> {
         .strip_suffix(')')
         .and_then(|algorithm| algorithm.split_once('('))
         .map_or((algorithm, None), |(algorithm, member)| (algorithm, Some(member)));
-    let kinds: Vec<_> = Kind::ALL.iter().map(|kind| (kind.name(), *kind)).collect();
-    let kind = keyword(algorithm, &kinds)?;
+    let kind = kind_named(algorithm)?;
     let member = match (kind.counts(), member) {
         (Counts::Values, Some(member)) => Some(field(member)?.into()),
         (Counts::Values, None) => {

@@ -174,3 +174,10 @@ impl Limit {
         Ok(())
     }
 }
+
+/// Reads the name of a kind of limit, as a person would type it.
+#[cfg(any(feature = "overrides", feature = "serde"))]
+pub(crate) fn kind_named(text: &str) -> Result<Kind, String> {
+    let kinds: Vec<_> = Kind::ALL.iter().map(|kind| (kind.name(), *kind)).collect();
+    crate::env::keyword(text, &kinds)
+}

@@ -27,6 +27,8 @@ pub(crate) use self::fields::{Needed, Unread};
 pub use self::limit::Limit;
 #[cfg(feature = "calendar")]
 pub use self::limit::Period;
+#[cfg(feature = "overrides")]
+pub(crate) use self::limit::kind_named;
 pub use self::name::Site;
 pub use self::number::{Allowance, Integer, Number, Numbers};
 pub use self::options::{CallOptions, Count, OnStoreFailure};

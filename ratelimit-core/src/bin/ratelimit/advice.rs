@@ -21,18 +21,17 @@ impl Level {
 
 /// Returns the lines for one server, with what passed first and the problems last.
 pub(super) fn advise(address: &str, findings: &[Finding]) -> Vec<(Level, String)> {
-    let slow = findings.iter().map(|finding| match finding {
-        Finding::Script { latency, timeout } if latency > timeout => Some((
-            Level::Warning,
-            format!("that is slower than RATE_LIMIT_TIMEOUT, which is {timeout:?}"),
-        )),
-        _ => None,
-    });
-    let lines = findings.iter().zip(slow).flat_map(|(finding, slow)| [Some(judge(finding)), slow]);
-    let mut lines: Vec<_> = lines
-        .flatten()
-        .map(|(level, line)| (level, format!("Redis at {address}: {line}")))
-        .collect();
+    let mut lines = Vec::new();
+    let mut add = |(level, line)| lines.push((level, format!("Redis at {address}: {line}")));
+    for finding in findings {
+        add(judge(finding));
+        if let Finding::Script { latency, timeout } = finding
+            && latency > timeout
+        {
+            let line = format!("that is slower than RATE_LIMIT_TIMEOUT, which is {timeout:?}");
+            add((Level::Warning, line));
+        }
+    }
     lines.sort_by_key(|(level, _)| *level);
     lines
 }

@@ -137,6 +137,20 @@ pub(super) struct Caller {
     pub(super) ipv6_prefix: u8,
 }
 
+impl Caller {
+    /// Returns the built-in fields that are given, with their values.
+    pub(super) fn builtin(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let fields = [
+            ("user", self.user.clone()),
+            ("ip", self.ip.map(|ip| ip.to_string())),
+            ("client_id", self.client_id.clone()),
+            ("project", self.project.clone()),
+            ("namespace", self.namespace.clone()),
+        ];
+        fields.into_iter().filter_map(|(name, value)| Some((name, value?)))
+    }
+}
+
 #[derive(Clone, Debug, Args)]
 pub(super) struct Scope {
     /// Only this policy

@@ -1,6 +1,7 @@
 //! Warns when a ban that `reset` lifts will start again at the next call.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use ratelimit_core::admin::{Algorithm, CounterKey, Deployment};
 
@@ -29,8 +30,10 @@ pub(super) async fn warnings(
     let warning = |Row { name, .. }: &Row| {
         let (id, policy) = (name.limit.id(), &name.policy);
         let flags = flags(caller).chain([("policy", policy.clone()), ("limit", id.into())]);
-        let flags: Vec<_> =
-            flags.map(|(flag, value)| format!("--{flag} {}", word(&value))).collect();
+        let spell = |(flag, value): (&str, String)| {
+            format!("--{} {}", flag.replace('_', "-"), word(&value))
+        };
+        let flags: Vec<_> = flags.map(spell).collect();
         let remedy = if name.limit.is_forever() {
             "raise its number".into()
         } else {
@@ -54,18 +57,9 @@ fn starts(counter: &CounterKey, ban: &CounterKey) -> bool {
 
 /// Returns the flags that name the caller, with their values.
 fn flags(caller: &Caller) -> impl Iterator<Item = (&'static str, String)> {
-    let prefix =
-        caller.ip.filter(std::net::IpAddr::is_ipv6).map(|_| caller.ipv6_prefix.to_string());
-    let builtin = [
-        ("user", caller.user.clone()),
-        ("ip", caller.ip.map(|ip| ip.to_string())),
-        ("ipv6-prefix", prefix),
-        ("client-id", caller.client_id.clone()),
-        ("project", caller.project.clone()),
-        ("namespace", caller.namespace.clone()),
-    ];
+    let prefix = caller.ip.filter(IpAddr::is_ipv6).map(|_| caller.ipv6_prefix.to_string());
     let own = caller.fields.iter().map(|(name, value)| ("field", format!("{name}={value}")));
-    builtin.into_iter().filter_map(|(flag, value)| Some((flag, value?))).chain(own)
+    caller.builtin().chain(prefix.map(|bits| ("ipv6_prefix", bits))).chain(own)
 }
 
 /// Returns the text as one word for a shell.

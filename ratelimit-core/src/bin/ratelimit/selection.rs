@@ -16,25 +16,16 @@ pub(super) struct Selection {
 
 impl Selection {
     pub(super) fn new(caller: &Caller) -> Result<Self, Abort> {
-        let ip = caller.ip.map(|ip| ip.to_string());
-        let builtin = [
-            ("user", &caller.user),
-            ("ip", &ip),
-            ("client_id", &caller.client_id),
-            ("project", &caller.project),
-            ("namespace", &caller.namespace),
-        ];
-        let builtin = builtin.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-        let own = caller.fields.iter().map(|(name, value)| (&**name, value));
-
+        let builtin = caller.builtin().map(|(name, value)| (name.to_owned(), value));
         let (mut context, mut values) = (RateContext::new(), Vec::new());
-        for (name, value) in builtin.chain(own) {
+        for (name, value) in builtin.chain(caller.fields.clone()) {
+            let name = name.as_str();
             if context.get(name).is_some() {
                 let message = format!("`{name}` is given twice: name one caller at a time");
                 return Err(Abort::misused(message));
             }
-            context = context.with(name, value);
-            let alone = RateContext::new().with(name, value);
+            context = context.with(name, &value);
+            let alone = RateContext::new().with(name, &value);
             let client = ["user", "ip"].contains(&name).then_some("client_id");
             for field in [name].into_iter().chain(client) {
                 values.push((field.into(), StoredValue::of(field, &alone, caller.ipv6_prefix)));

@@ -6,12 +6,11 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visi
 
 use super::value::{Key, Value, Written};
 use crate::description::{Description, Flaw, LimitDescription, Source};
-use crate::env::keyword;
 use crate::grammar::{Kind, MAX_NUMBER, check_limit_name, parse_millis};
 use crate::policy::builder::PolicyBuilder;
 use crate::policy::calendar_options::CalendarOptions;
 use crate::policy::fields;
-use crate::policy::limit::Limit;
+use crate::policy::limit::{Limit, kind_named};
 use crate::policy::number::Number;
 
 const KEYS: &[&str] = &[
@@ -98,10 +97,7 @@ impl Draft {
                 }
                 description.count_by(if fields == ["global"] { Vec::new() } else { fields });
             }
-            "kind" => {
-                let kinds: Vec<_> = Kind::ALL.iter().map(|kind| (kind.name(), *kind)).collect();
-                description.kind = keyword(value.text()?, &kinds)?;
-            }
+            "kind" => description.kind = kind_named(value.text()?)?,
             "window" => self.window = Some(value.text()?.into()),
             "name" => {
                 check_limit_name(value.text()?)?;
