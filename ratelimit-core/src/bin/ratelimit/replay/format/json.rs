@@ -62,7 +62,7 @@ impl<'de> Visitor<'de> for Object<'_> {
         while let Some((Text(key), value)) = map.next_entry::<Text<'_>, &RawValue>()? {
             let (value, mut inner) = (value.get(), None);
             for (column, name) in columns.iter().enumerate() {
-                match name.strip_prefix(path).and_then(|rest| rest.strip_prefix(&*key)) {
+                match after(name, path, &key) {
                     Some("") if value.starts_with(['{', '[']) => {
                         // Caddy writes each header as a list of its lines.
                         let lines = serde_json::from_str::<Vec<String>>(value);
@@ -79,10 +79,8 @@ impl<'de> Visitor<'de> for Object<'_> {
                     Some("") => {
                         row.set(column, if value == "null" { b"" } else { value.as_bytes() });
                     }
-                    Some(rest) if rest.starts_with('.') => {
-                        inner = Some(&name[..=path.len() + key.len()]);
-                    }
-                    _ => {}
+                    Some(_) => inner = Some(&name[..=path.len() + key.len()]),
+                    None => {}
                 }
             }
             if let Some(path) = inner.filter(|_| value.starts_with('{')) {
@@ -92,4 +90,12 @@ impl<'de> Visitor<'de> for Object<'_> {
         }
         Ok(())
     }
+}
+
+/// Returns the rest of a column's name from its dot on, if the name leads to this key.
+fn after<'a>(name: &'a str, path: &str, key: &str) -> Option<&'a str> {
+    let (start, rest) = name.split_at_checked(path.len() + key.len())?;
+    // Few names end or go on here, which is the quickest to find out.
+    let is_step = rest.is_empty() || rest.starts_with('.');
+    (is_step && start.ends_with(key) && start.starts_with(path)).then_some(rest)
 }
