@@ -169,22 +169,21 @@ impl Denials {
         if now >= self.trusted_until.load(SeqCst) {
             return None;
         }
-        let recall = |item: &Item| {
+        let mut balances = SmallVec::from_elem(Balance::default(), items.len());
+        for (item, balance) in items.iter().zip(&mut balances) {
             let (hash, table) = self.locate(&item.key);
-            let table = table.lock();
-            let denial = table.find(hash, |denial| denial.key == item.key).filter(|denial| {
-                (denial.sent_at..denial.trusted_until()).contains(&now)
-                    && denial.numbers == numbers(&item.charge)
-                    && denial.version == self.version(&item.key).load(SeqCst)
-            });
-            denial.map_or(Balance::default(), |denial| {
+            if let Some(denial) = table.lock().find(hash, |denial| denial.key == item.key)
+                && (denial.sent_at..denial.trusted_until()).contains(&now)
+                && denial.numbers == numbers(&item.charge)
+                && denial.version == self.version(&item.key).load(SeqCst)
+            {
                 // The age is counted from after the reply came, so that a retry is never early.
                 let age = now.saturating_sub(denial.received_at);
                 let Balance { used, wait, refill, at } = denial.balance;
-                Balance { used, wait: wait - age, refill: refill.saturating_sub(age), at: at + age }
-            })
-        };
-        let balances: SmallVec<_> = items.iter().map(recall).collect();
+                let refill = refill.saturating_sub(age);
+                *balance = Balance { used, wait: wait - age, refill, at: at + age };
+            }
+        }
         (!balances.iter().all(Balance::fits)).then_some(balances)
     }
 
@@ -234,6 +233,7 @@ impl Denials {
         &self.versions[(key.limit >> 32) as usize % VERSIONS]
     }
 
+    #[inline]
     fn locate(&self, key: &Key) -> (u64, &Mutex<HashTable<Denial>>) {
         let hash = self.hasher.hash_one(key);
         (hash, &self.tables[(hash >> 32) as usize % TABLES])
