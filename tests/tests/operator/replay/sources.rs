@@ -189,6 +189,20 @@ fn behind_a_proxy_the_caller_is_found_or_the_flag_is_named() {
 }
 
 #[test]
+fn a_chain_that_names_no_client_is_counted_for_its_last_trusted_hop() {
+    for (peer, forwarded, flags) in [
+        ("10.0.0.5", "unknown, 10.0.1.1", "--trusted-proxies 10.0.0.0/8"),
+        ("unknown, 10.0.1.1", "-", "--trusted-proxies 10.0.0.0/8"),
+        // Without the flag, the forwarding header is not believed.
+        ("10.0.1.1, 10.0.0.5", "203.0.113.66", ""),
+    ] {
+        let file = format!("time,ip,forwarded\n1772357401,\"{peer}\",\"{forwarded}\"\n");
+        let flags = format!("log --format csv --limit ip:fixed:1m {flags}");
+        assert_eq!(Logs::of("log", file).callers(flags.trim_end()), ["10.0.1.1 x1"], "{peer}");
+    }
+}
+
+#[test]
 fn a_directive_can_be_pasted_and_any_of_its_variables_is_a_field() {
     let directive = "log_format main '$remote_addr $time_local \"$request\" '\n  '$request_time $http_x_org $http_user_agent';";
     let logs = Logs::of(

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use memchr::memchr;
 use ratelimit_core::admin::text;
-use ratelimit_core::{ContextLayer, FieldValue};
+use ratelimit_core::{ContextLayer, FieldValue, RateContext};
 
 use super::row::Row;
 use super::source::Source;
@@ -39,34 +39,39 @@ impl Addresses {
     pub(super) fn resolve(&self, row: &mut Row, warnings: &mut Warnings) {
         let Some((column, peer)) = self.peer.find(row) else { return };
         let (forwarded, is_list) = (self.forwarded.get(row), memchr(b',', peer).is_some());
-        if is_list && !self.is_told {
-            warnings.add("list", || {
-                format!(
-                    "The address {} is a list, so its last public one is taken: {REMEDY}.",
-                    quote(peer)
-                )
-            });
-        } else if !is_list && forwarded.is_none_or(|list| list == peer) {
-            return;
-        } else if !self.is_told {
-            if !warnings.has("forwarded") && address(peer).is_some_and(is_private) {
-                warnings.add("forwarded", || {
-                    format!(
-                        "{} forwards for others, and is taken for the caller: {REMEDY}.",
-                        quote(peer)
-                    )
-                });
-            }
+        if !is_list && forwarded.is_none_or(|list| list == peer) {
             return;
         }
-        let lines = || forwarded.into_iter().chain([peer]);
+        if !self.is_told {
+            ask_for_proxies(peer, is_list, warnings);
+            if !is_list {
+                return;
+            }
+        }
+        let lines = || forwarded.filter(|_| self.is_told).into_iter().chain([peer]);
         let Some(client) = self.proxies.forwarded_client(lines()) else { return };
         // Finding its text again is quicker than writing it anew.
         let is_client = |hop: &&[u8]| address(hop).is_some_and(|it| it.to_value() == client);
         let hop = lines().flat_map(|line| line.split(|byte| *byte == b',')).find(is_client);
         if let Some(hop) = hop.map(|hop| hop.trim_ascii().to_vec()) {
             row.set(column, &hop);
+        } else if let Some(proxy) = RateContext::new().ip(client).get("ip") {
+            // A proxy that stands in for a client is another kind of value, so it equals no hop.
+            row.set(column, proxy.trim_start_matches("proxy:").as_bytes());
         }
+    }
+}
+
+fn ask_for_proxies(peer: &[u8], is_list: bool, warnings: &mut Warnings) {
+    if is_list {
+        warnings.add("list", || {
+            let list = quote(peer);
+            format!("The address {list} is a list, so its last public one is taken: {REMEDY}.")
+        });
+    } else if !warnings.has("forwarded") && address(peer).is_some_and(is_private) {
+        warnings.add("forwarded", || {
+            format!("{} forwards for others, and is taken for the caller: {REMEDY}.", quote(peer))
+        });
     }
 }
 
