@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use clap::{Args, Parser, Subcommand};
 use ratelimit_core::admin::{IPV6_PREFIX, MAX_NUMBER, text};
 
-use super::flags::{Author, field};
+use super::flags::{Author, builtin, field};
 use super::set::Set;
 
 const EPILOGUE: &str = "\
@@ -139,15 +139,9 @@ pub(super) struct Caller {
 
 impl Caller {
     /// Returns the built-in fields that are given, with their values.
-    pub(super) fn builtin(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let fields = [
-            ("user", self.user.clone()),
-            ("ip", self.ip.map(|ip| ip.to_string())),
-            ("client_id", self.client_id.clone()),
-            ("project", self.project.clone()),
-            ("namespace", self.namespace.clone()),
-        ];
-        fields.into_iter().filter_map(|(name, value)| Some((name, value?)))
+    pub(super) fn builtin(&self) -> impl Iterator<Item = (String, String)> {
+        let Self { user, ip, client_id, project, namespace, .. } = self;
+        builtin([user, &ip.map(|ip| ip.to_string()), client_id, project, namespace])
     }
 }
 

@@ -33,3 +33,12 @@ pub(super) fn field(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("give a name and a value, as in org=7")?;
     Ok((text::field(name)?.into(), value.into()))
 }
+
+/// Names the values of `--user`, `--ip`, `--client-id`, `--project` and `--namespace` that are given.
+pub(super) fn builtin(
+    values: [&Option<String>; 5],
+) -> impl Iterator<Item = (String, String)> + use<> {
+    let names = ["user", "ip", "client_id", "project", "namespace"];
+    let values = values.map(Option::clone);
+    names.into_iter().zip(values).filter_map(|(name, value)| Some((name.into(), value?)))
+}

@@ -29,11 +29,8 @@ pub(super) async fn warnings(
     };
     let warning = |Row { name, .. }: &Row| {
         let (id, policy) = (name.limit.id(), &name.policy);
-        let flags = flags(caller).chain([("policy", policy.clone()), ("limit", id.into())]);
-        let spell = |(flag, value): (&str, String)| {
-            format!("--{} {}", flag.replace('_', "-"), word(&value))
-        };
-        let flags: Vec<_> = flags.map(spell).collect();
+        let own = [flag("policy", policy), flag("limit", id)];
+        let flags: Vec<_> = flags(caller).chain(own).collect();
         let remedy = if name.limit.is_forever() {
             "raise its number".into()
         } else {
@@ -56,10 +53,15 @@ fn starts(counter: &CounterKey, ban: &CounterKey) -> bool {
 }
 
 /// Returns the flags that name the caller, with their values.
-fn flags(caller: &Caller) -> impl Iterator<Item = (&'static str, String)> {
+fn flags(caller: &Caller) -> impl Iterator<Item = String> {
+    let builtin = caller.builtin().map(|(name, value)| flag(&name.replace('_', "-"), &value));
     let prefix = caller.ip.filter(IpAddr::is_ipv6).map(|_| caller.ipv6_prefix.to_string());
-    let own = caller.fields.iter().map(|(name, value)| ("field", format!("{name}={value}")));
-    caller.builtin().chain(prefix.map(|bits| ("ipv6_prefix", bits))).chain(own)
+    let own = caller.fields.iter().map(|(name, value)| flag("field", &format!("{name}={value}")));
+    builtin.chain(prefix.map(|bits| flag("ipv6-prefix", &bits))).chain(own)
+}
+
+fn flag(name: &str, value: &str) -> String {
+    format!("--{name} {}", word(value))
 }
 
 /// Returns the text as one word for a shell.

@@ -16,9 +16,8 @@ pub(super) struct Selection {
 
 impl Selection {
     pub(super) fn new(caller: &Caller) -> Result<Self, Abort> {
-        let builtin = caller.builtin().map(|(name, value)| (name.to_owned(), value));
         let (mut context, mut values) = (RateContext::new(), Vec::new());
-        for (name, value) in builtin.chain(caller.fields.clone()) {
+        for (name, value) in caller.builtin().chain(caller.fields.clone()) {
             let name = name.as_str();
             if context.get(name).is_some() {
                 let message = format!("`{name}` is given twice: name one caller at a time");

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::catalogue::{Catalogue, Unknown};
 use super::changes::{self, describe};
-use super::flags::{Author, field};
+use super::flags::{Author, builtin, field};
 use super::output::{Abort, Exit, Output};
 use super::policies::allows;
 use super::service::{self, overrides_file};
@@ -146,19 +146,11 @@ impl Set {
     /// Returns what the entry is to say, unless the services would skip that.
     fn settings(&self) -> Result<SharedOverride, String> {
         let Whom { user, ip, client_id, project, namespace, fields } = &self.whom;
-        let builtin = [
-            ("user", user),
-            ("ip", ip),
-            ("client_id", client_id),
-            ("project", project),
-            ("namespace", namespace),
-        ];
-        let builtin =
-            builtin.into_iter().filter_map(|(name, value)| Some((name.into(), value.clone()?)));
+        let given = builtin([user, ip, client_id, project, namespace]);
         let mut shared = SharedOverride::default();
         shared.policy = self.policy.clone().unwrap_or("*".into());
         shared.mode = self.mode.as_deref().map(str::to_lowercase);
-        shared.when = builtin.chain(fields.iter().cloned()).collect();
+        shared.when = given.chain(fields.iter().cloned()).collect();
         (shared.numbers, shared.bursts) = (self.limits.clone(), self.bursts.clone());
         if shared.mode.is_none() && shared.numbers.is_empty() && shared.bursts.is_empty() {
             return Err("this changes nothing: add --limit, --burst or --mode".into());
