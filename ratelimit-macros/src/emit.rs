@@ -1,7 +1,7 @@
 //! Writes the calls into the core. Nothing here decides anything.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Expr, ExprClosure, ExprLit, Lit, Type};
 
@@ -216,7 +216,6 @@ impl<'a> Emitter<'a> {
     /// The description as constant data, from which the core makes it again.
     fn description(&self) -> TokenStream {
         let private = &self.private;
-        let text = |text: &String| quote!(#text);
         let source = |source: &Source| {
             let variant = format_ident!("{}", format!("{source:?}"));
             quote!(#private::Source::#variant)
@@ -224,21 +223,21 @@ impl<'a> Emitter<'a> {
         let Description { name, limits, partition, prefetch, metered, costs_differ, .. } =
             self.options.describe();
         let limits = limits.iter().map(|limit| {
-            let LimitDescription { window, steps, .. } = limit;
-            let (fields, number) = (limit.fields.iter().map(text), source(&limit.number));
+            let LimitDescription { fields, window, steps, .. } = limit;
+            let number = source(&limit.number);
             let kind = format_ident!("{}", format!("{:?}", limit.kind));
             let [member, name] =
-                [&limit.member, &limit.name].map(|it| option(it.as_ref().map(text)));
+                [&limit.member, &limit.name].map(|it| option(it.as_ref()));
             let [burst, cost, zone, anchor, soft] =
                 [&limit.burst, &limit.cost, &limit.zone, &limit.anchor, &limit.soft]
                     .map(|it| option(it.as_ref().map(source)));
             quote!(#private::WrittenLimit {
                 fields: &[#(#fields),*], kind: #private::Kind::#kind, window: #window,
                 member: #member, name: #name, steps: &[#(#steps),*],
-                number: #number, options: [#burst, #cost, #zone, #anchor, #soft],
+                number: #number, burst: #burst, cost: #cost, zone: #zone, anchor: #anchor, soft: #soft,
             })
         });
-        let [name, partition] = [name, partition].map(|it| option(it.as_ref().map(text)));
+        let [name, partition] = [name, partition].map(|it| option(it.as_ref()));
         quote!(#private::WrittenPolicy {
             name: #name, limits: &[#(#limits),*], partition: #partition,
             prefetch: #prefetch, metered: #metered, costs_differ: #costs_differ,
@@ -312,7 +311,7 @@ impl<'a> Emitter<'a> {
     }
 }
 
-fn option(value: Option<TokenStream>) -> TokenStream {
+fn option(value: Option<impl ToTokens>) -> TokenStream {
     value.map_or(
         quote!(::core::option::Option::None),
         |it| quote!(::core::option::Option::Some(#it)),

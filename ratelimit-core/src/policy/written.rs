@@ -24,8 +24,11 @@ pub struct WrittenLimit {
     pub name: Option<&'static str>,
     pub steps: &'static [u64],
     pub number: Source,
-    /// These are of its burst, cost, zone, anchor and softness.
-    pub options: [Option<Source>; 5],
+    pub burst: Option<Source>,
+    pub cost: Option<Source>,
+    pub zone: Option<Source>,
+    pub anchor: Option<Source>,
+    pub soft: Option<Source>,
 }
 
 impl WrittenPolicy {
@@ -40,10 +43,17 @@ impl WrittenPolicy {
 impl WrittenLimit {
     fn describe(&self) -> LimitDescription {
         let fields = self.fields.iter().map(|field| (*field).into()).collect();
-        let mut limit = LimitDescription::new(fields, self.kind, self.window);
-        (limit.member, limit.name) = (self.member.map(Into::into), self.name.map(Into::into));
-        (limit.steps, limit.number) = (self.steps.into(), self.number);
-        [limit.burst, limit.cost, limit.zone, limit.anchor, limit.soft] = self.options;
-        limit
+        LimitDescription {
+            member: self.member.map(Into::into),
+            name: self.name.map(Into::into),
+            steps: self.steps.into(),
+            number: self.number,
+            burst: self.burst,
+            cost: self.cost,
+            zone: self.zone,
+            anchor: self.anchor,
+            soft: self.soft,
+            ..LimitDescription::new(fields, self.kind, self.window)
+        }
     }
 }
